@@ -1,0 +1,182 @@
+package config
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// reader turns YAML nodes into settings.
+type reader struct {
+	source   string            // the file or flag being read
+	origin   map[string]string // where each key was set
+	warnings []string
+	nodes    int // counted as aliases expand
+	text     int
+}
+
+func (r *reader) position(line int) string {
+	if line == 0 {
+		return r.source
+	}
+	return r.source + ":" + strconv.Itoa(line)
+}
+
+func (r *reader) errorf(n *yaml.Node, format string, args ...any) error {
+	return fmt.Errorf("%s: %s", r.position(n.Line), fmt.Sprintf(format, args...))
+}
+
+// document returns the file's one document, free of aliases, merge keys and repeated keys.
+func (r *reader) document(data []byte) (*yaml.Node, error) {
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s: the file is larger than the limit of %d MiB; check that it is the config file", r.source, maxFileSize>>20)
+	}
+	data, err := r.toUTF8(data)
+	if err != nil {
+		return nil, err
+	}
+	root := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var doc yaml.Node
+		switch err := decoder.Decode(&doc); {
+		case errors.Is(err, io.EOF):
+			return r.flatten(root, 0)
+		case err != nil:
+			return nil, r.syntaxError(err, data)
+		case len(doc.Content) == 0 || isNull(doc.Content[0]):
+		case !isNull(root):
+			return nil, r.errorf(doc.Content[0], `a second document follows "---"; keep one, and list manifests under provision.objects`)
+		default:
+			root = doc.Content[0]
+		}
+	}
+}
+
+// toUTF8 decodes UTF-16, which PowerShell's ">" writes, and finds bad bytes, for which the parser gives no line.
+func (r *reader) toUTF8(data []byte) ([]byte, error) {
+	var order binary.ByteOrder
+	switch {
+	case len(data) < 2:
+	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
+		order = binary.LittleEndian
+	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
+		order = binary.BigEndian
+	}
+	if order != nil && len(data)%2 == 0 {
+		units := make([]uint16, len(data)/2)
+		for i := range units {
+			units[i] = order.Uint16(data[2*i:])
+		}
+		data = []byte(string(utf16.Decode(units)))
+	}
+	data = bytes.TrimLeft(data, "\ufeff")
+	line := 0
+	for text := range bytes.Lines(data) {
+		line++
+		if !utf8.Valid(text) || bytes.ContainsFunc(text, func(c rune) bool { return c < ' ' && c != '\t' && c != '\r' && c != '\n' }) {
+			return nil, fmt.Errorf("%s: this line is not UTF-8 text; save the file as UTF-8", r.position(line))
+		}
+	}
+	return data, nil
+}
+
+var (
+	parserMessage = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
+	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+	oddIndent     = regexp.MustCompile(`^ *[\t\x{a0}]`)
+)
+
+func (r *reader) syntaxError(err error, data []byte) error {
+	line, cause, hint := 1, err.Error(), "check the indentation, quotes and brackets from here on"
+	if m := parserMessage.FindStringSubmatch(cause); m != nil {
+		if cause = m[2]; m[1] != "" {
+			line, _ = strconv.Atoi(m[1])
+		}
+	}
+	lines := strings.Split(string(data), "\n")
+	from := min(max(line-1, 0), len(lines))
+	if m := unknownAnchor.FindStringSubmatch(cause); m != nil {
+		line = 1 + max(0, slices.IndexFunc(lines, func(s string) bool { return strings.Contains(s, "*"+m[1]) }))
+		hint = "define &" + m[1] + " above it, or quote the value"
+	} else if i := slices.IndexFunc(lines[from:min(from+2, len(lines))], oddIndent.MatchString); i >= 0 {
+		line, hint = from+i+1, "indent with plain spaces, not tabs or no-break spaces"
+	}
+	return fmt.Errorf("%s: not valid YAML: %s; %s", r.position(line), cause, hint)
+}
+
+// flatten copies n with its aliases expanded, within the limits.
+func (r *reader) flatten(n *yaml.Node, depth int) (*yaml.Node, error) {
+	if n.Kind == yaml.AliasNode {
+		n = n.Alias
+	}
+	r.nodes++
+	r.text += len(n.Value)
+	switch {
+	case depth > maxDepth:
+		return nil, r.errorf(n, "nested deeper than the limit of %d levels; look for an alias inside its own anchor", maxDepth)
+	case r.nodes > maxNodes || r.text > maxText:
+		return nil, r.errorf(n, "the file expands past the limit of %d values or %d MiB; use fewer nested aliases", maxNodes, maxText>>20)
+	case n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!"):
+		return nil, r.errorf(n, "YAML reads %q as a tag and would drop it; put the value in quotes", n.Tag)
+	case n.Kind == yaml.ScalarNode:
+		return n, nil
+	}
+	out := *n
+	out.Content = make([]*yaml.Node, len(n.Content))
+	for i, child := range n.Content {
+		var err error
+		if out.Content[i], err = r.flatten(child, depth+1); err != nil {
+			return nil, err
+		}
+	}
+	if n.Kind == yaml.MappingNode {
+		return &out, r.merge(&out)
+	}
+	return &out, nil
+}
+
+// merge refuses repeated keys and resolves "<<", under which a mapping's own keys win.
+func (r *reader) merge(n *yaml.Node) error {
+	var own, bases []*yaml.Node
+	lines := map[string]int{}
+	for key, value := range pairs(n) {
+		if key.Kind != yaml.ScalarNode {
+			return r.errorf(key, "a key must be plain text; if this is a {{template}}, render it first")
+		}
+		if first, repeated := lines[key.Value]; repeated {
+			return r.errorf(key, "repeated key %q, first set on line %d; keep one", key.Value, first)
+		}
+		lines[key.Value] = key.Line
+		switch {
+		case key.Tag != "!!merge":
+			own = append(own, key, value)
+		case value.Kind == yaml.SequenceNode:
+			bases = value.Content
+		default:
+			bases = []*yaml.Node{value}
+		}
+	}
+	for _, base := range bases {
+		if base.Kind != yaml.MappingNode {
+			return r.errorf(base, `"<<" merges mappings, but this is %s`, describe(base))
+		}
+		for key, value := range pairs(base) {
+			if _, set := lines[key.Value]; !set {
+				lines[key.Value] = key.Line
+				own = append(own, key, value)
+			}
+		}
+	}
+	n.Content = own
+	return nil
+}

@@ -1,0 +1,217 @@
+// Package manifest checks the objects to provision and renders them for a tenant.
+// The config file and the provision subscriber share it, so both refuse the same things.
+package manifest
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// The marks on every provisioned object.
+const (
+	OwnerLabel       = "tenantry.io/owner"
+	TenantLabel      = "tenantry.io/tenant"
+	UIDAnnotation    = "tenantry.io/namespace-uid"
+	DigestAnnotation = "tenantry.io/digest"
+)
+
+// sampleTenant stands in for every tenant when names are checked.
+const sampleTenant = "n"
+
+// Error is a fault in one field of a manifest.
+type Error struct {
+	Path  []string // keys and list indexes, from the object's root
+	Cause string
+}
+
+func (e *Error) Error() string { return strings.Join(e.Path, ".") + ": " + e.Cause }
+
+func errorAt(path, format string, args ...any) error {
+	return &Error{strings.Split(path, "."), fmt.Sprintf(format, args...)}
+}
+
+// Template is a checked manifest, with its variables still in place.
+type Template struct {
+	GVK    schema.GroupVersionKind
+	Name   string
+	Object *unstructured.Unstructured // read-only
+}
+
+// New checks a copy of obj, less the fields that a server sets. A fault in a field is an *Error.
+func New(obj *unstructured.Unstructured) (Template, error) {
+	obj, err := clone(obj)
+	if err != nil {
+		return Template{}, err
+	}
+	strip(obj)
+	t := Template{GVK: obj.GroupVersionKind(), Name: obj.GetName(), Object: obj}
+	if err := checkVariables(obj.Object, nil); err != nil {
+		return Template{}, err
+	}
+	for _, check := range []func() error{t.checkKind, t.checkName, t.checkMetadata, t.checkBinding} {
+		if err := check(); err != nil {
+			return Template{}, err
+		}
+	}
+	unstructured.RemoveNestedField(obj.Object, "metadata", "namespace")
+	return t, nil
+}
+
+// clone goes through JSON because DeepCopy panics on the ints and []strings that Go callers write.
+func clone(obj *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if obj == nil || obj.Object == nil {
+		return nil, errorAt("kind", "is missing: the object is empty")
+	}
+	data, err := json.Marshal(obj.Object)
+	if err != nil {
+		return nil, fmt.Errorf("the object cannot be written as JSON: %w", err)
+	}
+	out := &unstructured.Unstructured{}
+	return out, kjson.Unmarshal(data, &out.Object)
+}
+
+func (t Template) String() string { return fmt.Sprintf("%s %q", t.GVK.Kind, t.Name) }
+
+// Same reports whether two templates name one object.
+func (t Template) Same(other Template) bool {
+	return t.GVK.GroupKind() == other.GVK.GroupKind() && t.Name == other.Name
+}
+
+// CheckScope reports whether the template can serve many tenants, given its kind's scope.
+func (t Template) CheckScope(namespaced bool) error {
+	if namespaced || HasVariable(t.Name) {
+		return nil
+	}
+	return errorAt("metadata.name", "%s is cluster-scoped, so all tenants would share it; put %s in its name", t, Variable)
+}
+
+// Render returns the object for one tenant, without its namespace and marks.
+func (t Template) Render(namespace string) *unstructured.Unstructured {
+	fields, _ := expandAll(t.Object.Object, namespace).(map[string]any)
+	if t.GVK.GroupKind() == (schema.GroupKind{Kind: "Secret"}) {
+		foldStringData(fields)
+	}
+	return &unstructured.Unstructured{Object: fields}
+}
+
+// foldStringData does what the server would. stringData is write-only, so nobody can own it or see it drift.
+func foldStringData(secret map[string]any) {
+	plain, _ := secret["stringData"].(map[string]any)
+	data, _ := secret["data"].(map[string]any)
+	for key, value := range plain {
+		text, ok := value.(string)
+		if !ok {
+			continue // left for the server to refuse
+		}
+		if data == nil {
+			data = map[string]any{}
+			secret["data"] = data
+		}
+		data[key] = base64.StdEncoding.EncodeToString([]byte(text))
+		delete(plain, key)
+	}
+	if len(plain) == 0 {
+		delete(secret, "stringData")
+	}
+}
+
+func (t Template) checkKind() error {
+	switch version := t.Object.GetAPIVersion(); {
+	case version == "":
+		return errorAt("apiVersion", "is missing; give one such as v1 or apps/v1")
+	case t.GVK.Version == "" || strings.ContainsAny(version, "$ "):
+		return errorAt("apiVersion", "%q is not a group and version; give one such as v1 or apps/v1", version)
+	case t.GVK.Kind == "":
+		return errorAt("kind", "is missing; give one such as ServiceAccount")
+	case len(validation.IsDNS1035Label(strings.ToLower(t.GVK.Kind))) > 0:
+		return errorAt("kind", "%q is not the name of a kind; give one such as ServiceAccount", t.GVK.Kind)
+	case t.GVK.GroupKind() == schema.GroupKind{Kind: "Namespace"}:
+		return errorAt("kind", "a Namespace cannot be provisioned, because removing it would delete all that it holds; create it by other means")
+	}
+	return nil
+}
+
+func (t Template) checkName() error {
+	if t.Name == "" {
+		return errorAt("metadata.name", "is missing; every %s needs a fixed name", t.GVK.Kind)
+	}
+	gk, name := t.GVK.GroupKind(), Expand(t.Name, sampleTenant)
+	faults := content.IsPathSegmentName(name)
+	if strings.ContainsAny(name, "${} \t\n") {
+		faults = append(faults, "it holds a space, a brace or a $ that is not part of "+Variable)
+	}
+	if gk.Group != rbacGroup && gk.Group != "certificates.k8s.io" && len(validation.IsDNS1123Subdomain(name)) > 0 && BuiltIn(t.GVK) {
+		faults = append(faults, "use at most 253 lower-case letters, digits, '-' and '.', with a letter or digit at each end")
+	}
+	if len(faults) > 0 {
+		return errorAt("metadata.name", "%q is not a valid name: %s", t.Name, faults[0])
+	}
+	return t.CheckScope(!ClusterScoped(gk))
+}
+
+func (t Template) checkMetadata() error {
+	if ns := t.Object.GetNamespace(); ns != "" && ns != Variable {
+		return errorAt("metadata.namespace", "%s is aimed at namespace %q, but it is created in each tenant; remove the field or write %s", t, ns, Variable)
+	}
+	if len(t.Object.GetOwnerReferences()) > 0 {
+		return errorAt("metadata.ownerReferences", "an owner's UID cannot hold for every tenant; remove the field")
+	}
+	for _, field := range []string{"labels", "annotations"} {
+		entries, _, err := unstructured.NestedNullCoercingStringMap(t.Object.Object, "metadata", field)
+		if err != nil {
+			return errorAt("metadata."+field, "must map names to strings")
+		}
+		for _, key := range slices.Sorted(maps.Keys(entries)) {
+			name := Expand(key, sampleTenant)
+			var faults []string
+			if field == "labels" {
+				faults = append(content.IsLabelKey(name), content.IsLabelValue(Expand(entries[key], sampleTenant))...)
+			} else {
+				faults = content.IsLabelKey(strings.ToLower(name))
+			}
+			if len(faults) > 0 {
+				return &Error{[]string{"metadata", field, key}, faults[0]}
+			}
+		}
+	}
+	return nil
+}
+
+// checkBinding catches what the server would store without complaint, or refuse in every tenant.
+func (t Template) checkBinding() error {
+	if !IsBinding(t.GVK.GroupKind()) {
+		return nil
+	}
+	kind, name := t.RoleRef()
+	if name == "" || kind != "Role" && kind != "ClusterRole" {
+		return errorAt("roleRef", "%s needs the name of a role, and its kind: Role or ClusterRole", t)
+	}
+	subjects, _ := t.Object.Object["subjects"].([]any)
+	for i, item := range subjects {
+		subject, _ := item.(map[string]any)
+		if ns, _ := subject["namespace"].(string); ns != "" && len(validation.IsDNS1123Label(Expand(ns, sampleTenant))) > 0 {
+			return errorAt(fmt.Sprintf("subjects.%d.namespace", i), "%q is not the name of a namespace; the tenant's is %s", ns, Variable)
+		}
+	}
+	return nil
+}
+
+// RoleRef returns the role that a binding grants.
+func (t Template) RoleRef() (kind, name string) {
+	kind, _, _ = unstructured.NestedString(t.Object.Object, "roleRef", "kind")
+	name, _, _ = unstructured.NestedString(t.Object.Object, "roleRef", "name")
+	return kind, name
+}
+
+// RecordName is the ConfigMap in which an install records the kinds that it has provisioned.
+func RecordName(install string) string { return install + "-provisioned-kinds" }
