@@ -1,0 +1,4 @@
+// Package dispatch is the machinery of a shard: a loop over keys, lanes of
+// bounded workers, and the pace of retries. It knows nothing of Kubernetes.
+// Programs use it through package tenantry.
+package dispatch

@@ -1,0 +1,130 @@
+package dispatch
+
+import (
+	"sync"
+	"time"
+
+	"github.com/tenantry/tenantry/internal/fifo"
+)
+
+// Task is one turn on a lane. A tenant keeps at most one task in a lane and
+// submits it again if it has more to do, which is what makes a lane fair.
+type Task interface {
+	Run(*Slot)
+}
+
+// Pool is the set of one shard's lanes.
+type Pool struct {
+	group   *Group
+	delayed func(seconds float64)
+
+	mu    sync.Mutex // guards lanes
+	lanes map[*Lane]struct{}
+}
+
+// NewPool returns a pool whose workers join group. It tells delayed how long
+// each task waited for a worker.
+func NewPool(group *Group, delayed func(seconds float64)) *Pool {
+	return &Pool{group: group, delayed: delayed, lanes: map[*Lane]struct{}{}}
+}
+
+// Lane opens a lane that runs at most workers tasks at once.
+func (p *Pool) Lane(workers int) *Lane {
+	l := &Lane{pool: p, limit: workers}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.lanes[l] = struct{}{}
+	return l
+}
+
+// Load sums the pool's lanes: tasks that wait, workers that are busy, and the
+// age of the task that has waited longest.
+func (p *Pool) Load() (queued, busy int, oldest time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for l := range p.lanes {
+		l.mu.Lock()
+		queued += l.queue.Len()
+		busy += l.busy
+		if l.queue.Len() > 0 {
+			oldest = max(oldest, time.Since(l.queue.Peek().since))
+		}
+		l.mu.Unlock()
+	}
+	return queued, busy, oldest
+}
+
+// Lane runs the tasks of one subscriber or handler in order of arrival. Its
+// workers start on demand and end when it is empty.
+type Lane struct {
+	pool  *Pool
+	limit int
+
+	mu    sync.Mutex // guards queue and busy; never held while a task runs
+	queue fifo.Queue[waiting]
+	busy  int // at most limit; less than limit only if no task lacks a worker
+}
+
+type waiting struct {
+	task  Task
+	since time.Time
+}
+
+// Submit queues a task. It never blocks, and may be called under a lock.
+func (l *Lane) Submit(task Task) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.queue.Push(waiting{task, time.Now()})
+	l.hire()
+}
+
+// Close takes the lane out of its pool's figures. Queued tasks still run.
+func (l *Lane) Close() {
+	l.pool.mu.Lock()
+	defer l.pool.mu.Unlock()
+	delete(l.pool.lanes, l)
+}
+
+func (l *Lane) hire() {
+	if l.busy == l.limit {
+		return
+	}
+	if first, ok := l.queue.Pop(); ok {
+		l.busy++
+		l.pool.group.Go(func() { l.work(first) })
+	}
+}
+
+func (l *Lane) work(next waiting) {
+	slot := &Slot{lane: l}
+	defer slot.release() // deferred, because user code may call runtime.Goexit
+	for more := true; more; next, more = slot.next() {
+		l.pool.delayed(time.Since(next.since).Seconds())
+		next.task.Run(slot)
+	}
+}
+
+// Slot is a worker's place in its lane.
+type Slot struct {
+	lane     *Lane
+	released bool // guarded by lane.mu
+}
+
+func (s *Slot) next() (waiting, bool) {
+	s.lane.mu.Lock()
+	defer s.lane.mu.Unlock()
+	if s.released {
+		return waiting{}, false
+	}
+	return s.lane.queue.Pop()
+}
+
+func (s *Slot) release() {
+	s.lane.mu.Lock()
+	defer s.lane.mu.Unlock()
+	if !s.released {
+		s.released = true
+		s.lane.busy--
+		s.lane.hire()
+	}
+}
