@@ -20,7 +20,7 @@ import (
 // janitorScript waits for its input to close, which the kernel does however the
 // parent ends, then removes the folder and kills the group that it leads. Unlike
 // a parent-death signal, this also works on macOS and also clears the folder.
-const janitorScript = `read -r _; rm -rf -- "$1"; kill -s KILL 0`
+const janitorScript = `read -r _; command -p rm -rf -- "$1"; kill -s KILL 0`
 
 // A group is a temporary folder and the processes that use it. They are kept out of
 // the terminal's process group, so that Ctrl-C reaches only the parent, which then
