@@ -1,0 +1,162 @@
+package shard
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/tenantry/tenantry/dispatch"
+	"github.com/tenantry/tenantry/internal/part"
+)
+
+const (
+	// stuckAfter is how many failures in a row mark a part as stuck.
+	stuckAfter = 5
+	// triesAfterDeletion bounds Stop for a namespace that is gone: what it would
+	// clean up has most likely gone with it.
+	triesAfterDeletion = 5
+)
+
+type callKind uint8
+
+const (
+	callStart callKind = iota
+	callResync
+	callStop
+	callKinds
+)
+
+// callNames are the names that users know the calls by.
+var callNames = [callKinds]string{"Add", "Resync", "Remove"}
+
+// call is one call of a part, from its place in the lane until it returns.
+type call struct {
+	shard  *shard
+	member *member
+	part   *partState
+	kind   callKind
+
+	// Guarded by the shard's lock.
+	cancel    context.CancelFunc // nil until it runs
+	saw       *Namespace         // as it was when the call began
+	cancelled bool
+	overdue   bool
+}
+
+func (s *shard) submit(m *member, p *partState, kind callKind) {
+	p.call = &call{shard: s, member: m, part: p, kind: kind}
+	p.lane.Submit(p.call)
+}
+
+// abort withdraws a call that is queued, and cancels one that runs.
+func (c *call) abort() {
+	c.cancelled = true
+	if c.cancel == nil {
+		c.part.call = nil
+	} else {
+		c.cancel()
+	}
+}
+
+// Run makes the call, on a worker.
+func (c *call) Run(slot *dispatch.Slot) {
+	s, m, p := c.shard, c.member, c.part
+	s.mu.Lock()
+	if c.cancelled || m.exit != nil && c.kind != callStop {
+		s.mu.Unlock()
+		return // the visit that the exit causes withdraws it
+	}
+	start, retry := time.Now(), p.failures > 0
+	var ctx context.Context
+	if m.hurried() {
+		ctx, c.cancel = context.WithDeadline(s.table.ctx, m.exit.deadline)
+	} else {
+		ctx, c.cancel = context.WithCancel(s.table.ctx)
+	}
+	defer c.cancel()
+	c.saw, p.resyncAt = m.ns, time.Time{} // this call sees everything that has happened so far
+	if c.kind == callStart {
+		p.started, p.work = true, &work{shard: s, member: m, part: p}
+	}
+	t, reason := s.tenant(m, p), part.Shutdown
+	if m.exit != nil {
+		reason = m.exit.reason
+	}
+	s.mu.Unlock()
+
+	timeout := cmp.Or(p.Timeout, part.DefaultTimeout)
+	slot.Call(ctx, timeout, func(ctx context.Context) error {
+		switch c.kind {
+		case callStart:
+			return p.Start(ctx, t)
+		case callResync:
+			return p.Resync(ctx, t)
+		default:
+			return p.Stop(ctx, t, reason)
+		}
+	}, func() { c.markOverdue(t.Name, timeout) }, func(err error) {
+		// The message is taken here because Error is user code too.
+		if err != nil {
+			err = fmt.Errorf("%s: %w", callNames[c.kind], err)
+		}
+		counts := c.finish(err, part.IsPermanent(err), part.IsDegraded(err))
+		p.metrics[c.kind].Observe(time.Since(start).Seconds(), counts, retry)
+		if counts {
+			s.table.config.Log.Error(err, "Subscriber failed", "tenant", t.Name, "subscriber", p.Name)
+		}
+	})
+}
+
+func (c *call) markOverdue(tenant string, timeout time.Duration) {
+	s, p := c.shard, c.part
+	err := fmt.Errorf("%s has not returned, though its timeout of %s has passed", callNames[c.kind], timeout)
+	s.mu.Lock()
+	running := p.call == c
+	if running {
+		c.overdue, p.err = true, err
+		s.loop.Wake(tenant)
+	}
+	s.mu.Unlock()
+	if running {
+		s.table.config.Log.Error(err, "Subscriber is stuck", "tenant", tenant, "subscriber", p.Name)
+	}
+}
+
+// finish records the result, and reports whether it counts as a failure.
+func (c *call) finish(err error, permanent, degraded bool) bool {
+	s, m, p, now := c.shard, c.member, c.part, time.Now()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.loop.Wake(m.ns.Name)
+	p.call = nil
+	switch {
+	case c.kind != callStop && m.exit != nil, c.cancelled && err != nil:
+		p.clearFailure() // Stop is next, whatever the result
+		return false
+	case c.kind != callStop && !p.work.ended.IsZero():
+		return false // one of its goroutines panicked meanwhile, and that failure stands
+	case err == nil:
+		p.clearFailure()
+		p.ready, p.released = c.kind != callStop, c.kind == callStop
+		return false
+	}
+	s.fail(p, err, now)
+	p.permanent = permanent && m.ns == c.saw // a change during the call deserves another try
+	switch {
+	case c.kind == callStop:
+		p.released = p.lastTried || m.exit.reason == part.Deleted && (permanent || p.failures >= triesAfterDeletion)
+	case c.kind == callResync || degraded:
+		p.ready = true
+		p.askResync(p.retryAt)
+	default:
+		p.work.end(now)
+	}
+	return true
+}
+
+func (s *shard) fail(p *partState, err error, now time.Time) {
+	p.err = err
+	p.failures++
+	p.retryAt = now.Add(s.table.config.Budget.Delay(int(max(p.failures, p.crashes))))
+}

@@ -1,0 +1,106 @@
+package shard
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenantry/tenantry/dispatch"
+	"github.com/tenantry/tenantry/internal/metrics"
+	"github.com/tenantry/tenantry/internal/part"
+)
+
+// Namespace is a namespace that should be a tenant.
+type Namespace struct {
+	Name        string
+	UID         types.UID
+	Labels      map[string]string
+	Annotations uint64 // a hash, to notice changes
+	Terminating bool
+	Missing     bool // listed by name, but it does not exist
+}
+
+// member is one membership of a tenant, from discovered to removed. Its shard's
+// lock guards it and its parts.
+type member struct {
+	ns       *Namespace // replaced, never changed
+	epoch    uint64
+	phase    Phase
+	since    time.Time // of the phase
+	joined   time.Time
+	resyncAt time.Time
+	parts    []*partState
+	exit     *exit // nil until it must leave; never nil again
+}
+
+// exit is how a membership ends.
+type exit struct {
+	reason part.Reason
+	// deadline is set by Moved and Shutdown: work is cancelled, and each Stop gets
+	// one more try that must end by then.
+	deadline time.Time
+	drain    context.Context // while it lasts, handlers finish their queues
+	endDrain context.CancelFunc
+}
+
+func (m *member) hurried() bool { return m.exit != nil && !m.exit.deadline.IsZero() }
+
+func (m *member) find(spec *part.Part) *partState {
+	for _, p := range m.parts {
+		if p.Part == spec {
+			return p
+		}
+	}
+	return nil
+}
+
+// partSpec is a part as one shard runs it.
+type partSpec struct {
+	*part.Part
+	lane    *dispatch.Lane // nil for a resource
+	metrics [callKinds]metrics.Call
+	retired bool // it is being taken out of every tenant
+}
+
+func (s *partSpec) follows(other *partSpec) bool { return slices.Contains(s.After, other.Name) }
+
+// partState is one part of one membership.
+type partState struct {
+	*partSpec
+	call *call // queued or running; at most one, so calls never overlap
+	work *work // the goroutines of the latest Start
+
+	err      error // the last failure, until a success
+	waiting  string
+	retryAt  time.Time // no call before this
+	resyncAt time.Time // when a Resync was asked for; zero if none is due
+	failures int32     // in a row
+	crashes  int32     // panics in its goroutines since the last periodic resync
+
+	reserved  bool // resources only
+	started   bool // Start or Open was called
+	ready     bool
+	permanent bool // no retry until the Namespace changes or the tenant is resynced
+	closing   bool // resources only: Close was called
+	lastTried bool // the hurried Stop was issued
+	released  bool // Stop succeeded or was given up
+	stopped   bool // released, and its goroutines are gone
+}
+
+func (p *partState) clearFailure() {
+	p.err, p.waiting, p.failures, p.permanent, p.retryAt = nil, "", 0, false, time.Time{}
+}
+
+// blocked reports a part that is not ready and will not be in a moment.
+func (p *partState) blocked() bool {
+	return !p.ready && !p.retired && (p.err != nil || p.waiting != "")
+}
+
+func (p *partState) goroutines() int {
+	if p.work == nil {
+		return 0
+	}
+	return p.work.live
+}
