@@ -145,15 +145,15 @@ func (e *exchange) Read(p []byte) (int, error) {
 
 func (e *exchange) findEndOfList(chunk []byte) bool {
 	size := len(endOfList)
-	seam := append(e.overlap, chunk[:min(len(chunk), size)]...)
-	if bytes.Contains(seam, endOfList) || bytes.Contains(chunk, endOfList) {
+	e.overlap = append(e.overlap, chunk[:min(len(chunk), size)]...)
+	if bytes.Contains(e.overlap, endOfList) || bytes.Contains(chunk, endOfList) {
 		return true
 	}
-	last := seam
+	last := e.overlap
 	if len(chunk) > size {
 		last = chunk
 	}
-	e.overlap = append(seam[:0], last[max(0, len(last)-size):]...)
+	e.overlap = append(e.overlap[:0], last[max(0, len(last)-size):]...)
 	return false
 }
 
