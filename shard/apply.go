@@ -54,7 +54,7 @@ func (s *shard) apply(m *member, st step, now time.Time) {
 			p.crashes = 0
 		}
 	case opReserve:
-		p.reserved = true
+		p.reserved, p.stale = true, false
 		t := s.tenant(m, p)
 		s.unlocked(func() { p.Resource.Reserve(t) })
 	case opStart:

@@ -80,6 +80,7 @@ type partState struct {
 	crashes  int32     // panics in its goroutines since the last periodic resync
 
 	reserved  bool // resources only
+	stale     bool // resources only: the Namespace changed since Reserve
 	started   bool // Start or Open was called
 	ready     bool
 	permanent bool // no retry until the Namespace changes or the tenant is resynced

@@ -80,7 +80,7 @@ func nextPhase(m *member) Phase {
 
 func bringUp(m *member, p *partState, now time.Time) op {
 	switch {
-	case p.Resource != nil && !p.reserved:
+	case p.Resource != nil && (!p.reserved || p.stale):
 		return opReserve
 	case p.Resource != nil && p.started:
 		return opNone

@@ -67,7 +67,7 @@ func (s *shard) want(ns *Namespace) {
 		relabelled := !maps.Equal(m.ns.Labels, ns.Labels)
 		m.ns = ns
 		for _, p := range m.parts {
-			p.permanent = false
+			p.permanent, p.stale = false, p.Stage == part.Deliver
 		}
 		if relabelled {
 			m.askResync(time.Now())

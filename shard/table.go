@@ -4,6 +4,7 @@ package shard
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -195,4 +196,14 @@ func (t *Table) Standing(namespace string) Standing {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return Standing{Owned: s.owner != nil, Selected: s.wanted[namespace] != nil, Member: s.members[namespace] != nil}
+}
+
+// Members returns the names of all tenants here, including those that are leaving.
+func (t *Table) Members() (names []string) {
+	for _, s := range t.shards {
+		s.mu.RLock()
+		names = slices.AppendSeq(names, maps.Keys(s.members))
+		s.mu.RUnlock()
+	}
+	return names
 }

@@ -62,6 +62,8 @@ type Host struct {
 	// Assigned closes once this process has taken its first share of the shards.
 	Assigned chan struct{}
 
+	Sources Sources
+
 	services services
 
 	mu       sync.Mutex // guards all below
@@ -167,5 +169,21 @@ func (h *Host) Stopping() {
 // It reports false, and runs nothing, if that end has already come.
 func (h *Host) Go(service func(context.Context)) bool { return h.services.add(service) }
 
+// Values returns a context with the values of Run's, that never ends. It is for
+// use while running.
+func (h *Host) Values() context.Context { return h.services.values }
+
 // StartServices starts what Go was given, and returns the services' group.
 func (h *Host) StartServices(ctx context.Context) *dispatch.Group { return h.services.start(ctx) }
+
+// Subscribers names the parts that are made of calls.
+func (h *Host) Subscribers() (names []string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, p := range h.parts {
+		if p.Resource == nil {
+			names = append(names, p.Name)
+		}
+	}
+	return names
+}

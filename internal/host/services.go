@@ -9,6 +9,8 @@ import (
 
 // services are the goroutines that last as long as Run.
 type services struct {
+	values context.Context // set once, before anything runs
+
 	mu      sync.Mutex // guards all below
 	ctx     context.Context
 	group   *dispatch.Group
@@ -32,7 +34,7 @@ func (s *services) add(service func(context.Context)) bool {
 func (s *services) start(ctx context.Context) *dispatch.Group {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ctx, s.group = ctx, dispatch.NewGroup()
+	s.values, s.ctx, s.group = context.WithoutCancel(ctx), ctx, dispatch.NewGroup()
 	for _, service := range s.waiting {
 		s.group.Go(func() { service(ctx) })
 	}

@@ -73,7 +73,8 @@ const DefaultTimeout = 30 * time.Second
 // Resource is a part that does its own waiting and retrying. Its methods run on
 // the shard's loop, with no lock held, and must not block.
 type Resource interface {
-	// Reserve announces a tenant, before any part starts.
+	// Reserve announces a tenant, before any part starts. At the Deliver stage it is
+	// called again whenever the Namespace changes.
 	Reserve(Tenant)
 	// Open starts the part, which from now on reports each change of health.
 	Open(t Tenant, report func(Health))

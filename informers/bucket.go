@@ -1,0 +1,161 @@
+package informers
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/tenantry/tenantry/internal/part"
+)
+
+// stripe is one shard's share of a source.
+type stripe[T Object] struct {
+	mu      sync.RWMutex // guards buckets and their contents; never held while user code runs
+	buckets map[string]*bucket[T]
+}
+
+// bucket is one tenant's objects of one source, for one membership. The objects
+// of a cluster-scoped kind are in a bucket without a name.
+type bucket[T Object] struct {
+	name   string
+	stripe *stripe[T]
+
+	// Guarded by the stripe's lock.
+	objects map[string]*item[T]
+	bad     map[string]error     // objects whose latest version cannot be decoded
+	early   map[string]update[T] // the latest event per object, until it is loaded
+	floor   uint64               // events up to this version were in its backfill
+	loaded  bool
+	synced  bool // loaded and watched: reads may be served
+	closed  bool
+	stream  part.Health // of the feed that serves it
+	filling part.Health // of its backfill
+	report  func(part.Health)
+	post    *post[T] // nil until its handlers start
+
+	// Guarded by the source's lock.
+	opened bool
+	stop   context.CancelFunc // of its own feed or backfill
+	tasks  int                // goroutines that work for it alone
+	onIdle func()             // called when it is closed and tasks is zero
+}
+
+// event applies a watch event.
+func (b *bucket[T]) event(u update[T]) {
+	b.stripe.mu.Lock()
+	defer b.stripe.mu.Unlock()
+	switch {
+	case b.closed:
+	case !b.loaded:
+		if b.early == nil {
+			b.early = map[string]update[T]{}
+		}
+		b.early[u.name] = u
+	case b.floor == 0 || u.version > b.floor:
+		hadBad := len(b.bad) > 0
+		if b.apply(u); hadBad || len(b.bad) > 0 {
+			b.publish()
+		}
+	}
+}
+
+// replace makes the bucket equal to a list. If the stream ran on meanwhile, floor
+// is the list's version: later events are kept on top of it, and earlier ones
+// that are still on their way are ignored.
+func (b *bucket[T]) replace(list []update[T], floor uint64) {
+	b.stripe.mu.Lock()
+	defer b.stripe.mu.Unlock()
+	if b.closed {
+		return
+	}
+	if len(b.objects) > 0 {
+		gone := maps.Clone(b.objects)
+		for _, u := range list {
+			delete(gone, u.name)
+		}
+		for name := range gone {
+			b.apply(update[T]{name: name, deleted: true})
+		}
+	} else if len(list) > 0 {
+		b.objects = make(map[string]*item[T], len(list))
+	}
+	b.bad = nil
+	for _, u := range list {
+		b.apply(u)
+	}
+	for _, u := range b.early {
+		if floor != 0 && u.version > floor {
+			b.apply(u)
+		}
+	}
+	b.early, b.floor, b.loaded, b.filling = nil, floor, true, part.Health{}
+	b.publish()
+}
+
+func (b *bucket[T]) apply(u update[T]) {
+	previous := b.objects[u.name]
+	delete(b.bad, u.name)
+	switch {
+	case u.deleted && previous == nil:
+	case u.deleted:
+		delete(b.objects, u.name)
+		last := previous
+		if u.item != nil && u.item.uid == previous.uid {
+			last = u.item
+		}
+		b.changed(u.name, previous, last, true)
+	case u.err != nil:
+		// The last good version stays, for the delete event.
+		if b.bad == nil {
+			b.bad = map[string]error{}
+		}
+		b.bad[u.name] = u.err
+	case u.item != previous:
+		if b.objects == nil {
+			b.objects = map[string]*item[T]{}
+		}
+		b.objects[u.name] = u.item
+		b.changed(u.name, previous, u.item, false)
+	}
+}
+
+func (b *bucket[T]) changed(name string, previous, next *item[T], deleted bool) {
+	if b.post != nil && !b.post.draining {
+		for _, box := range b.post.boxes {
+			box.put(name, previous, next, deleted)
+		}
+	}
+}
+
+// unreadable returns the error of the first object that cannot be decoded.
+func (b *bucket[T]) unreadable() error {
+	if len(b.bad) == 0 {
+		return nil
+	}
+	return b.bad[slices.Min(slices.Collect(maps.Keys(b.bad)))]
+}
+
+// edit changes the bucket's health under the stripe's lock.
+func (b *bucket[T]) edit(change func()) {
+	b.stripe.mu.Lock()
+	defer b.stripe.mu.Unlock()
+	change()
+	b.publish()
+}
+
+// publish reports under the lock, so that reports arrive in order.
+func (b *bucket[T]) publish() {
+	b.synced = b.synced || b.loaded && b.stream.Ready
+	if b.report == nil || b.closed {
+		return
+	}
+	h := b.stream
+	if h.Err == nil && h.Waiting == "" {
+		h = b.filling
+	}
+	if h.Ready = b.synced; h.Err == nil {
+		h.Err = b.unreadable()
+	}
+	b.report(h)
+}

@@ -1,0 +1,85 @@
+package informers
+
+import (
+	"context"
+
+	"github.com/tenantry/tenantry/internal/part"
+)
+
+// cachePart is a source's place in each tenant's lifecycle.
+type cachePart[T Object] struct{ s *source[T] }
+
+func (c cachePart[T]) Reserve(t part.Tenant) { c.s.reserve(t.Name) }
+
+func (c cachePart[T]) Open(t part.Tenant, report func(part.Health)) {
+	s := c.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b := s.find(t.Name)
+	b.opened = true
+	b.edit(func() { b.report = report })
+	switch s.mode {
+	case undecided:
+	case perTenant:
+		s.startFeed(b)
+	case clusterWide:
+		s.requestBackfill(b)
+	}
+}
+
+func (c cachePart[T]) Close(_ context.Context, t part.Tenant, _ part.Reason, done func()) {
+	c.s.closeBucket(c.s.find(t.Name), done)
+}
+
+func (s *source[T]) reserve(namespace string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b := &bucket[T]{name: namespace, stripe: s.stripeOf(namespace), stream: s.health}
+	b.loaded = s.clusterScoped.Load() && namespace != "" // no tenant has objects of such a kind
+	s.size++
+	b.edit(func() { b.stripe.buckets[namespace] = b })
+}
+
+// closeBucket drops a bucket's objects without telling any handler: leaving is
+// not deletion.
+func (s *source[T]) closeBucket(b *bucket[T], done func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.size--
+	delete(s.waiting, b)
+	b.edit(func() {
+		delete(b.stripe.buckets, b.name)
+		b.closed, b.objects, b.early, b.bad = true, nil, nil, nil
+	})
+	if b.tasks == 0 {
+		done()
+		return
+	}
+	b.onIdle = done
+	b.stop()
+}
+
+// spawn runs a task for one bucket, in place of any earlier one. Closing the
+// bucket cancels it and waits for it. The source's lock is held.
+func (s *source[T]) spawn(b *bucket[T], task func(context.Context)) {
+	if b.stop != nil {
+		b.stop()
+	}
+	ctx, cancel := context.WithCancel(s.ctx)
+	b.stop = cancel
+	started := s.host.Go(func(context.Context) {
+		task(ctx)
+		cancel()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if b.tasks--; b.tasks > 0 {
+			return
+		}
+		if b.stop = nil; b.onIdle != nil {
+			b.onIdle()
+		}
+	})
+	if started {
+		b.tasks++
+	}
+}

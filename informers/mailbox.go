@@ -1,0 +1,275 @@
+package informers
+
+import (
+	"context"
+	"time"
+
+	"github.com/tenantry/tenantry/dispatch"
+	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry/leak"
+)
+
+// deleteTries bounds the attempts at a delete event while its tenant leaves.
+// Other events then get one.
+const deleteTries = 5
+
+// mailbox is what one handler has yet to learn of one tenant. It holds one change
+// per object, so its size does not depend on how slow the handler is. It has at
+// most one turn in the lane, so tenants take turns and one tenant's calls never
+// overlap. The stripe's lock guards it.
+type mailbox[T Object] struct {
+	registration *registration[T]
+	bucket       *bucket[T]
+
+	changes     map[string]*change[T]
+	first, last *change[T] // those that are ready to deliver
+	current     *change[T] // being delivered
+	cancel      context.CancelFunc
+
+	inLane  bool
+	overdue bool
+	closing bool // it goes once it is empty
+	aborted bool // it takes no more changes
+	removed bool
+}
+
+// change is the distance between what a handler knows of a name and the truth.
+type change[T Object] struct {
+	name string
+	seen *item[T] // the last version given to the handler, if any
+	gone *item[T] // seen's object has been deleted, and this was its last state
+	now  *item[T] // the latest version, if it exists
+	due  bool     // now is yet to be delivered
+
+	initial    bool // it is part of the handler's first list
+	linked     bool
+	failures   int32
+	retry      *time.Timer
+	prev, next *change[T]
+}
+
+// put records that a name went from previous to next. For a delete, next is the
+// object's last state.
+func (m *mailbox[T]) put(name string, previous, next *item[T], deleted bool) *change[T] {
+	if m.aborted {
+		return nil
+	}
+	c := m.changes[name]
+	if c == nil {
+		c = &change[T]{name: name, seen: previous, now: previous}
+		if m.changes == nil {
+			m.changes = map[string]*change[T]{}
+		}
+		m.changes[name] = c
+	}
+	if c.seen != nil && c.gone == nil {
+		if deleted {
+			c.gone = next
+		} else if next.uid != c.now.uid {
+			c.gone = c.now // a relist found another object under the name
+		}
+	}
+	if c.now, c.due = next, !deleted; deleted {
+		c.now = nil
+	}
+	if c != m.current {
+		m.schedule(c)
+	}
+	return c
+}
+
+// schedule queues a change that has something to deliver, and forgets one that has not.
+func (m *mailbox[T]) schedule(c *change[T]) {
+	c.stopRetry()
+	switch {
+	case c.gone == nil && !c.due:
+		m.forget(c)
+	case !c.linked:
+		m.link(c)
+	}
+	m.advance()
+}
+
+func (c *change[T]) stopRetry() {
+	if c.retry != nil {
+		c.retry.Stop()
+		c.retry = nil
+	}
+}
+
+func (m *mailbox[T]) forget(c *change[T]) {
+	c.stopRetry()
+	m.unlink(c)
+	m.registration.handled(c)
+	delete(m.changes, c.name)
+}
+
+// advance takes the next turn, or removes a mailbox that has finished.
+func (m *mailbox[T]) advance() {
+	switch {
+	case m.current != nil:
+	case m.first != nil && !m.inLane:
+		m.inLane = true
+		m.registration.lane(m.bucket).Submit(m)
+	case len(m.changes) == 0:
+		m.changes = nil // a map never shrinks
+		if m.closing && !m.removed {
+			m.removed = true
+			m.bucket.post.remove(m)
+			m.registration.detached()
+		}
+	}
+}
+
+func (m *mailbox[T]) link(c *change[T]) {
+	c.linked, c.prev = true, m.last
+	if m.last == nil {
+		m.first = c
+	} else {
+		m.last.next = c
+	}
+	m.last = c
+}
+
+func (m *mailbox[T]) unlink(c *change[T]) {
+	if !c.linked {
+		return
+	}
+	if c.prev == nil {
+		m.first = c.next
+	} else {
+		c.prev.next = c.next
+	}
+	if c.next == nil {
+		m.last = c.prev
+	} else {
+		c.next.prev = c.prev
+	}
+	c.linked, c.prev, c.next = false, nil, nil
+}
+
+// Run delivers one event, on a worker.
+func (m *mailbox[T]) Run(slot *dispatch.Slot) {
+	r, lock := m.registration, &m.bucket.stripe.mu
+	lock.Lock()
+	m.inLane = false
+	c := m.first
+	if c == nil {
+		lock.Unlock()
+		return
+	}
+	m.unlink(c)
+	d := delta[T]{tenant: m.bucket.post.tenant, old: c.seen, now: c.gone, deleted: c.gone != nil, initial: c.initial}
+	if !d.deleted {
+		d.now, c.seen, c.due = c.now, c.now, false
+	}
+	// Not a child of the manager's context, whose lock every shard would share.
+	ctx, cancel := context.WithCancel(r.source.host.Values())
+	defer cancel()
+	m.current, m.cancel = c, cancel
+	start, retry := time.Now(), c.failures > 0
+	lock.Unlock()
+
+	var hidden bool
+	slot.Call(ctx, r.timeout, func(ctx context.Context) (err error) {
+		hidden, err = r.deliver(ctx, d)
+		return err
+	}, func() {
+		lock.Lock()
+		defer lock.Unlock()
+		if m.overdue = m.current == c; m.overdue {
+			m.bucket.post.publish()
+		}
+	}, func(err error) {
+		failed := err != nil && ctx.Err() == nil
+		r.series.Observe(time.Since(start).Seconds(), failed, retry)
+		if failed {
+			r.source.host.Log.Error(err, "Handler failed", "handler", r.name, "tenant", d.tenant.Name, "object", c.name)
+		}
+		again := err != nil && !part.IsPermanent(err)
+		lock.Lock()
+		defer lock.Unlock()
+		m.finish(c, d, again, hidden)
+	})
+}
+
+func (m *mailbox[T]) finish(c *change[T], d delta[T], again, hidden bool) {
+	m.current, m.cancel = nil, nil
+	m.registration.handled(c)
+	if m.overdue {
+		m.overdue = false
+		m.bucket.post.publish()
+	}
+	if m.aborted {
+		m.forget(c)
+		m.advance()
+		return
+	}
+	if c.failures++; !again || m.closing && (!d.deleted || c.failures >= deleteTries) {
+		if c.failures = 0; d.deleted {
+			c.seen, c.gone = nil, nil
+		}
+		m.schedule(c)
+		return
+	}
+	if hidden {
+		c.seen = d.old // the handler has yet to accept that the object left its view
+	}
+	if !d.deleted && (c.due || c.gone != nil) {
+		m.schedule(c) // there is a newer state to try
+		return
+	}
+	c.due = c.now != nil
+	var timer *time.Timer
+	timer = time.AfterFunc(dispatch.Backoff(int(c.failures)), func() {
+		m.bucket.stripe.mu.Lock()
+		defer m.bucket.stripe.mu.Unlock()
+		if c.retry == timer {
+			m.schedule(c)
+		}
+	})
+	c.retry = timer
+	m.advance()
+}
+
+// drain lets the mailbox finish its queue and go.
+func (m *mailbox[T]) drain(deleteAll bool) {
+	if deleteAll {
+		for name, it := range m.bucket.objects {
+			m.put(name, it, it, true)
+		}
+	}
+	m.closing = true
+	for _, c := range m.changes {
+		if c.failures = 0; c != m.current {
+			m.schedule(c)
+		}
+	}
+	m.advance()
+}
+
+// abort drops the queue and cancels the call in progress.
+func (m *mailbox[T]) abort() {
+	m.closing, m.aborted = true, true
+	for _, c := range m.changes {
+		if c != m.current {
+			m.forget(c)
+		}
+	}
+	if m.cancel != nil {
+		m.cancel()
+	}
+	m.advance()
+}
+
+func (m *mailbox[T]) appendEntries(entries []leak.Entry, stray bool) []leak.Entry {
+	entry := leak.Entry{Tenant: m.bucket.name, Owner: m.registration.name, Kind: leak.Queued, Count: len(m.changes), Overdue: stray}
+	if m.current != nil {
+		entry.Count--
+		entries = append(entries, leak.Entry{Tenant: entry.Tenant, Owner: entry.Owner, Kind: leak.Calls, Count: 1, Overdue: stray || m.overdue || m.aborted})
+	}
+	if entry.Count > 0 {
+		entries = append(entries, entry)
+	}
+	return entries
+}

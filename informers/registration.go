@@ -1,0 +1,150 @@
+package informers
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tenantry/tenantry/dispatch"
+	"github.com/tenantry/tenantry/internal/metrics"
+	"github.com/tenantry/tenantry/internal/part"
+)
+
+// delta is one step of a mailbox, before a view's filter is applied.
+type delta[T Object] struct {
+	tenant  part.Tenant
+	old     *item[T] // the last version delivered, if any
+	now     *item[T] // for a delete, the last known version
+	deleted bool
+	initial bool
+}
+
+// registration is one handler of a source.
+type registration[T Object] struct {
+	source *source[T]
+	name   string
+	// deliver reports hidden if it told the handler that an object which still
+	// exists has left its view.
+	deliver       func(context.Context, delta[T]) (hidden bool, err error)
+	timeout       time.Duration
+	serial        bool       // one call at a time over all shards
+	only          *bucket[T] // nil for every tenant
+	deleteOnLeave bool
+
+	lanes  []*dispatch.Lane // one per shard, or a single one if serial
+	series metrics.Call
+
+	listing atomic.Bool  // tenants that start now are part of the first list
+	initial atomic.Int64 // events of the first list that are not handled, plus one while listing
+	synced  chan struct{}
+
+	closing   chan struct{}
+	closeOnce sync.Once
+	users     atomic.Int64 // mailboxes, plus one until it is closed
+	done      chan struct{}
+}
+
+func (s *source[T]) register(r *registration[T]) {
+	r.source, r.series = s, s.host.Metrics.Call(r.name, "handle")
+	r.synced, r.closing, r.done = make(chan struct{}), make(chan struct{}), make(chan struct{})
+	if r.serial {
+		r.lanes = append(r.lanes, s.host.Table.Lane(0, 1))
+	} else {
+		for i := range s.stripes {
+			r.lanes = append(r.lanes, s.host.Table.Lane(i, s.host.Workers))
+		}
+	}
+	r.users.Store(1)
+	r.initial.Store(1)
+	r.listing.Store(true)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.registrations = append(s.registrations, r)
+	r.eachBucket(r.attach)
+}
+
+// eachBucket visits the buckets that the handler covers, under their stripes' locks.
+func (r *registration[T]) eachBucket(visit func(*bucket[T])) {
+	buckets := []*bucket[T]{r.only}
+	if r.only == nil {
+		buckets = r.source.buckets()
+	}
+	for _, b := range buckets {
+		b.stripe.mu.Lock()
+		visit(b)
+		b.stripe.mu.Unlock()
+	}
+}
+
+func (r *registration[T]) eachBox(visit func(*mailbox[T])) {
+	r.eachBucket(func(b *bucket[T]) {
+		if b.post == nil {
+			return
+		}
+		if i := slices.IndexFunc(b.post.boxes, func(box *mailbox[T]) bool { return box.registration == r }); i >= 0 {
+			visit(b.post.boxes[i])
+		}
+	})
+}
+
+// attach gives the handler a mailbox with all of a bucket's objects in it. The
+// locks of the source and the stripe are held.
+func (r *registration[T]) attach(b *bucket[T]) {
+	if b.post == nil || b.post.draining || r.only != nil && r.only != b {
+		return
+	}
+	box := &mailbox[T]{registration: r, bucket: b}
+	r.users.Add(1)
+	b.post.boxes = append(b.post.boxes, box)
+	for name, it := range b.objects {
+		if c := box.put(name, nil, it, false); r.listing.Load() {
+			c.initial = true
+			r.initial.Add(1)
+		}
+	}
+}
+
+func (r *registration[T]) lane(b *bucket[T]) *dispatch.Lane {
+	return r.lanes[b.post.tenant.Shard%len(r.lanes)]
+}
+
+// endListing closes the first list: tenants that start later are not in it.
+func (r *registration[T]) endListing() {
+	r.source.mu.Lock()
+	defer r.source.mu.Unlock()
+	if r.listing.Swap(false) && r.initial.Add(-1) == 0 {
+		close(r.synced)
+	}
+}
+
+func (r *registration[T]) handled(c *change[T]) {
+	if c.initial {
+		if c.initial = false; r.initial.Add(-1) == 0 {
+			close(r.synced)
+		}
+	}
+}
+
+func (r *registration[T]) detached() {
+	if r.users.Add(-1) == 0 {
+		for _, lane := range r.lanes {
+			lane.Close()
+		}
+		close(r.done)
+	}
+}
+
+// close does not wait, so that a handler can close itself.
+func (r *registration[T]) close() {
+	r.closeOnce.Do(func() {
+		s := r.source
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.registrations = slices.DeleteFunc(s.registrations, func(other *registration[T]) bool { return other == r })
+		close(r.closing)
+		r.eachBox((*mailbox[T]).abort)
+		r.detached()
+	})
+}

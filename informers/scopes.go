@@ -1,0 +1,170 @@
+package informers
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/tenantry/tenantry/internal/feed"
+	"github.com/tenantry/tenantry/internal/kube"
+	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry/internal/wire"
+)
+
+// ScopeAuto gives up the cluster-wide watch for good, so it wants to be sure.
+const (
+	refusalsAtStart      = 3
+	refusalsWhileServing = 5
+)
+
+// load gathers one LIST for a fixed set of buckets, and skips all other objects.
+type load[T Object] struct {
+	source *source[T]
+	lists  map[string]*list[T]
+	commit func(resourceVersion string)
+}
+
+type list[T Object] struct {
+	bucket  *bucket[T]
+	updates []update[T]
+}
+
+func (s *source[T]) newLoad(buckets ...*bucket[T]) *load[T] {
+	l := &load[T]{source: s, lists: make(map[string]*list[T], len(buckets))}
+	for _, b := range buckets {
+		l.lists[b.name] = &list[T]{bucket: b}
+	}
+	return l
+}
+
+func (l *load[T]) Add(o *wire.Object) {
+	target := l.lists[string(o.Namespace)]
+	if target == nil {
+		return
+	}
+	b := target.bucket
+	b.stripe.mu.RLock()
+	known, closed := b.objects[string(o.Name)], b.closed
+	b.stripe.mu.RUnlock()
+	if !closed {
+		target.updates = append(target.updates, l.source.read(b.name, o, known))
+	}
+}
+
+func (l *load[T]) Commit(resourceVersion string) { l.commit(resourceVersion) }
+
+func (l *load[T]) replace(floor uint64) {
+	for _, target := range l.lists {
+		target.bucket.replace(target.updates, floor)
+	}
+}
+
+func (s *source[T]) event(b *bucket[T], deleted bool, o *wire.Object) {
+	u := s.read(b.name, o, nil)
+	u.deleted = deleted
+	b.event(u)
+}
+
+// serveClusterWide returns when ctx ends, or when ScopeAuto finds that it may not.
+func (s *source[T]) serveClusterWide(ctx context.Context) {
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	f := s.host.Feeds.New(s.query(""), &clusterSink[T]{s, giveUp})
+	s.mu.Lock()
+	s.mode, s.feed, s.relisting = clusterWide, f, true
+	s.mu.Unlock()
+	f.Run(ctx)
+}
+
+type clusterSink[T Object] struct {
+	s      *source[T]
+	giveUp context.CancelFunc
+}
+
+// Load covers the buckets that exist before the request is sent. It is newer
+// than anything they hold, because backfills that have not landed are void.
+func (c *clusterSink[T]) Load() feed.Load {
+	s := c.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.relisting = true
+	s.generation++
+	l := s.newLoad(s.buckets()...)
+	l.commit = func(resourceVersion string) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		l.replace(0)
+		_, s.ordered = parseVersion(resourceVersion)
+		s.relisting = false
+		clear(s.waiting)
+		for _, b := range s.buckets() {
+			if b.opened {
+				s.enqueue(b)
+			}
+		}
+		s.pump()
+	}
+	return l
+}
+
+func (c *clusterSink[T]) Event(deleted bool, o *wire.Object) {
+	st := &c.s.stripes[xxhash.Sum64(o.Namespace)%uint64(len(c.s.stripes))] // as shard.Of, without making a string
+	st.mu.RLock()
+	b := st.buckets[string(o.Namespace)]
+	st.mu.RUnlock()
+	if b != nil {
+		c.s.event(b, deleted, o)
+	}
+}
+
+func (c *clusterSink[T]) Health(h part.Health) {
+	s := c.s
+	if s.kind.Scope != ScopeAuto || !s.resource.Namespaced || kube.Code(h.Err) != http.StatusForbidden {
+		s.setHealth(h)
+	} else if !h.Ready && h.Failures >= refusalsAtStart || h.Failures >= refusalsWhileServing {
+		s.host.Log.Info("Watching each tenant, for lack of cluster-wide rights", "source", s.name, "cause", h.Err.Error())
+		c.giveUp()
+	}
+}
+
+func (s *source[T]) servePerTenant() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mode, s.health = perTenant, part.Health{}
+	s.generation++
+	clear(s.waiting)
+	for _, b := range s.buckets() {
+		// What an unopened bucket got from the cluster-wide feed is no longer kept fresh.
+		b.edit(func() { b.stream, b.filling, b.synced = part.Health{}, part.Health{}, b.synced && b.opened })
+		if b.opened {
+			s.startFeed(b)
+		}
+	}
+}
+
+func (s *source[T]) startFeed(b *bucket[T]) {
+	s.spawn(b, s.host.Feeds.New(s.query(b.name), tenantSink[T]{s, b}).Run)
+}
+
+type tenantSink[T Object] struct {
+	s *source[T]
+	b *bucket[T]
+}
+
+func (t tenantSink[T]) Load() feed.Load {
+	l := t.s.newLoad(t.b)
+	l.commit = func(string) { l.replace(0) }
+	return l
+}
+
+func (t tenantSink[T]) Event(deleted bool, o *wire.Object) {
+	if string(o.Namespace) == t.b.name {
+		t.s.event(t.b, deleted, o)
+	}
+}
+
+func (t tenantSink[T]) Health(h part.Health) {
+	t.s.logFailure(t.b.name, h)
+	t.b.edit(func() { t.b.stream = h })
+}

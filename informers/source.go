@@ -1,0 +1,243 @@
+package informers
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tenantry/tenantry/internal/feed"
+	"github.com/tenantry/tenantry/internal/host"
+	"github.com/tenantry/tenantry/internal/kube"
+	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry/leak"
+	"github.com/tenantry/tenantry/shard"
+)
+
+// mode is how a source is served.
+type mode uint8
+
+const (
+	undecided   mode = iota
+	clusterWide      // one feed, split by namespace
+	perTenant        // a feed for each tenant
+)
+
+// source is a resource with its selectors, shared by equal views. Locks are
+// taken in the order source, stripe, shard.
+type source[T Object] struct {
+	host            *host.Host
+	kind            *kind
+	key, name       string
+	stripes         []stripe[T]
+	cache, handlers *part.Part
+	views           int // guarded by host.Sources
+
+	resource      kube.Resource // set before mode leaves undecided
+	clusterScoped atomic.Bool
+	closed        chan struct{} // when its last view is
+	synced        chan struct{} // when every tenant found at its start has had a first attempt
+
+	mu            sync.Mutex // guards all below; events and reads never take it
+	ctx           context.Context
+	mode          mode
+	health        part.Health // of discovery, then of the cluster-wide feed
+	firstAttempt  func()      // ends the wait of a cluster-scoped kind
+	registrations []*registration[T]
+	backfills[T]
+}
+
+// acquire returns the source that serves o, making it if this is its first view.
+func acquire[T Object](h *host.Host, o Options) (*source[T], error) {
+	k, err := newKind[T](h.Scheme, o)
+	if err != nil {
+		return nil, fmt.Errorf("tenantry: cannot watch %s: %w", reflect.TypeFor[T](), err)
+	}
+	key := k.key(reflect.TypeFor[T]())
+	h.Sources.Lock()
+	defer h.Sources.Unlock()
+	s, ok := h.Sources.ByKey[key].(*source[T])
+	if !ok {
+		if s, err = newSource[T](h, k, key); err != nil {
+			return nil, err
+		}
+		h.Sources.ByKey[key] = s
+	}
+	s.views++
+	return s, nil
+}
+
+func newSource[T Object](h *host.Host, k *kind, key string) (*source[T], error) {
+	s := &source[T]{
+		host: h, kind: k, key: key, name: k.name(), stripes: make([]stripe[T], h.Shards),
+		closed: make(chan struct{}), synced: make(chan struct{}),
+	}
+	taken := map[string]bool{}
+	for _, other := range h.Sources.ByKey {
+		taken[other.Name()] = true
+	}
+	for n := 2; taken[s.name]; n++ {
+		s.name = fmt.Sprintf("%s#%d", k.name(), n)
+	}
+	for i := range s.stripes {
+		s.stripes[i].buckets = map[string]*bucket[T]{}
+	}
+	s.cache = &part.Part{Name: "watch/" + s.name, Stage: part.Cache, Resource: cachePart[T]{s}}
+	s.handlers = &part.Part{Name: "handlers/" + s.name, Stage: part.Deliver, After: []string{s.cache.Name}, Resource: handlersPart[T]{s}}
+	if err := h.AddPart(s.cache); err != nil {
+		return nil, err
+	}
+	if err := h.AddPart(s.handlers); err != nil {
+		h.Retire(s.cache)
+		return nil, err
+	}
+	closeAccount := h.Ledger.Open(s.entries)
+	h.Go(func(ctx context.Context) {
+		s.run(ctx)
+		if ctx.Err() == nil { // at the end of Run the account stays, to name what overstays
+			closeAccount()
+		}
+	})
+	return s, nil
+}
+
+// Name is the source's name in metrics, statuses and the ledger.
+func (s *source[T]) Name() string { return s.name }
+
+func (s *source[T]) release() {
+	s.host.Sources.Lock()
+	defer s.host.Sources.Unlock()
+	if s.views--; s.views == 0 {
+		delete(s.host.Sources.ByKey, s.key)
+		s.host.Retire(s.cache, s.handlers)
+		close(s.closed)
+	}
+}
+
+func (s *source[T]) run(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	attempted, firstAttempt := context.WithCancel(ctx)
+	s.mu.Lock()
+	s.ctx, s.firstAttempt = ctx, firstAttempt
+	s.mu.Unlock()
+	s.host.Go(func(context.Context) { s.serve(ctx) })
+	s.host.Go(func(context.Context) {
+		if await(ctx, s.host.Assigned) && await(ctx, attempted.Done()) && s.host.Table.Await(ctx, s.cache) {
+			close(s.synced)
+		}
+	})
+	await(ctx, s.closed)
+	cancel()
+	if b := s.find(""); b != nil {
+		s.drain(ctx, b, part.Shutdown, func() {})
+		s.closeBucket(b, func() {})
+	}
+}
+
+func await(ctx context.Context, done <-chan struct{}) bool {
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+func (s *source[T]) serve(ctx context.Context) {
+	// The tenants of the moment have their buckets first, so that one load fills all.
+	if !await(ctx, s.host.Discovered) || !s.host.Table.Flush(ctx) || !s.resolve(ctx) {
+		return
+	}
+	if !s.resource.Namespaced {
+		s.clusterScoped.Store(true)
+		s.reserve("")
+	} else {
+		s.firstAttempt()
+	}
+	if s.kind.Scope != ScopeNamespaced || !s.resource.Namespaced {
+		s.serveClusterWide(ctx)
+	}
+	if ctx.Err() == nil {
+		s.servePerTenant()
+	}
+}
+
+func (s *source[T]) resolve(ctx context.Context) bool {
+	for retry := new(feed.Retry); ctx.Err() == nil; {
+		var err error
+		if s.resource, err = s.host.Client.Resolve(ctx, s.kind.GVK); err == nil {
+			s.setHealth(part.Health{})
+			return true
+		}
+		s.host.Feeds.Wait(ctx, retry, err, s.setHealth)
+	}
+	return false
+}
+
+// setHealth passes on a state that all tenants share.
+func (s *source[T]) setHealth(h part.Health) {
+	s.logFailure("", h)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	unchanged := h.Err == nil && s.health.Err == nil && h.Ready == s.health.Ready && h.Waiting == s.health.Waiting
+	if unchanged {
+		return
+	}
+	s.health = h
+	for _, b := range s.buckets() {
+		b.edit(func() { b.stream = h })
+		if b.name == "" && h.Ready {
+			s.startHandlers(b, part.Tenant{}, nil)
+		}
+	}
+	s.firstAttempt()
+}
+
+func (s *source[T]) logFailure(tenant string, h part.Health) {
+	if h.Err != nil {
+		s.host.Log.Error(h.Err, "Watch failed", "source", s.name, "tenant", tenant, "failures", h.Failures)
+	}
+}
+
+func (s *source[T]) stripeOf(namespace string) *stripe[T] {
+	return &s.stripes[shard.Of(namespace, len(s.stripes))]
+}
+
+func (s *source[T]) find(namespace string) *bucket[T] {
+	st := s.stripeOf(namespace)
+	st.mu.RLock()
+	defer st.mu.RUnlock()
+	return st.buckets[namespace]
+}
+
+// each visits every bucket under its stripe's read lock.
+func (s *source[T]) each(visit func(*bucket[T])) {
+	for i := range s.stripes {
+		st := &s.stripes[i]
+		st.mu.RLock()
+		for _, b := range st.buckets {
+			visit(b)
+		}
+		st.mu.RUnlock()
+	}
+}
+
+func (s *source[T]) buckets() (all []*bucket[T]) {
+	s.each(func(b *bucket[T]) { all = append(all, b) })
+	return all
+}
+
+// entries is the source's account in the ledger.
+func (s *source[T]) entries() (entries []leak.Entry) {
+	s.each(func(b *bucket[T]) {
+		stray := b.name != "" && !s.host.Member(b.name)
+		entries = append(entries, leak.Entry{Tenant: b.name, Owner: s.name, Kind: leak.Objects, Count: len(b.objects) + len(b.early), Overdue: stray})
+		if b.post == nil {
+			return
+		}
+		for _, box := range b.post.boxes {
+			entries = box.appendEntries(entries, stray)
+		}
+	})
+	return entries
+}

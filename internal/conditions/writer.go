@@ -1,0 +1,225 @@
+package conditions
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenantry/tenantry/dispatch"
+	"github.com/tenantry/tenantry/internal/discovery"
+	"github.com/tenantry/tenantry/internal/host"
+	"github.com/tenantry/tenantry/internal/kube"
+	"github.com/tenantry/tenantry/shard"
+)
+
+const (
+	writers      = 8
+	writeTimeout = 15 * time.Second
+)
+
+// Writer brings conditions in line with tenants. It works behind the lifecycle,
+// so a condition that cannot be written never blocks a tenant.
+type Writer struct {
+	host      *host.Host
+	discovery *discovery.Discovery
+	loop      *dispatch.Loop[string]
+	group     *dispatch.Group
+	lane      *dispatch.Lane
+	budget    *dispatch.Budget // its own: a missing right must not slow down the tenants' retries
+
+	mu     sync.Mutex // guards writes
+	writes map[string]*write
+}
+
+// write is the state of a namespace whose condition is not settled.
+type write struct {
+	writer    *Writer
+	namespace string
+
+	busy     bool
+	from     string // the resourceVersion that the last write replaced or lost against
+	failures int
+	retryAt  time.Time
+}
+
+// NewWriter returns a writer that runs with h.
+func NewWriter(h *host.Host, d *discovery.Discovery) *Writer {
+	w := &Writer{
+		host: h, discovery: d, loop: dispatch.NewLoop[string](), group: dispatch.NewGroup(),
+		budget: dispatch.NewBudget(), writes: map[string]*write{},
+	}
+	w.lane = dispatch.NewPool(w.group, func(float64) {}).Lane(writers)
+	d.OnChange(w.Changed)
+	h.OnTake(func(index int) {
+		// Among these are the namespaces that left while nobody owned the shard.
+		for _, name := range d.Names() {
+			if h.ShardOf(name) == index {
+				w.Changed(name)
+			}
+		}
+	})
+	h.Go(func(ctx context.Context) {
+		w.loop.Run(ctx, w.visit)
+		w.group.Wait(context.WithoutCancel(ctx)) // every write ended with its shard
+	})
+	return w
+}
+
+// Changed asks for a look at one namespace.
+func (w *Writer) Changed(namespace string) { w.loop.Wake(namespace) }
+
+func (w *Writer) plan(namespace string) (discovery.Record, decision) {
+	record, known := w.discovery.Record(namespace)
+	standing := w.host.Table.Standing(namespace)
+	if !known || !standing.Owned {
+		return record, decision{}
+	}
+	var tenant *shard.TenantStatus
+	if status, ok := w.host.Table.Status(namespace); ok {
+		tenant = &status
+	}
+	var have *corev1.NamespaceCondition
+	if c, ok := record.Condition(w.host.Name); ok {
+		have = &c
+	}
+	return record, decide(tenant, standing.Selected, have, time.Now())
+}
+
+func (w *Writer) visit(namespace string) time.Time {
+	record, d := w.plan(namespace)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	state := w.writes[namespace]
+	switch {
+	case state != nil && state.busy:
+	case state != nil && state.from != "" && state.from == record.ResourceVersion:
+		// The watch has yet to show the result, and will bring us back.
+	case d.action == keep:
+		delete(w.writes, namespace)
+		return d.again
+	case state != nil && time.Now().Before(state.retryAt):
+		return state.retryAt
+	default:
+		if state == nil {
+			state = &write{writer: w, namespace: namespace}
+			w.writes[namespace] = state
+		}
+		state.busy = true
+		w.lane.Submit(state)
+	}
+	return time.Time{}
+}
+
+// Run writes the condition as it should be by now.
+func (s *write) Run(*dispatch.Slot) {
+	w := s.writer
+	from, err := w.sync(s.namespace)
+	w.mu.Lock()
+	s.busy, s.from = false, from
+	if s.failures++; err == nil {
+		s.failures = 0
+	} else {
+		delay := w.budget.Delay(s.failures)
+		if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
+			delay += min(time.Duration(seconds)*time.Second, time.Minute)
+		}
+		s.retryAt = time.Now().Add(delay)
+	}
+	first := s.failures == 1
+	w.mu.Unlock()
+	if first {
+		w.host.Log.Error(err, "Cannot write the condition; retrying", "tenant", s.namespace)
+	}
+	w.loop.Wake(s.namespace)
+}
+
+// sync returns the resourceVersion that it found to be outdated, if any.
+func (w *Writer) sync(namespace string) (outdated string, err error) {
+	owned, done, ok := w.host.Hold(namespace)
+	if !ok {
+		return "", nil
+	}
+	defer done()
+	record, d := w.plan(namespace)
+	if d.action == keep {
+		return "", nil
+	}
+	ctx, cancel := context.WithTimeout(owned, writeTimeout)
+	defer cancel()
+	switch err = w.patch(ctx, namespace, record, d); {
+	case owned.Err() != nil:
+		return "", nil
+	case apierrors.IsConflict(err):
+		return record.ResourceVersion, nil
+	}
+	if old, _ := record.Condition(w.host.Name); d.failure && old.Reason != d.reason && w.firstTry(namespace) {
+		w.raise(ctx, namespace, record.UID, d)
+	}
+	if err != nil {
+		return "", err
+	}
+	return record.ResourceVersion, nil
+}
+
+func (w *Writer) firstTry(namespace string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.writes[namespace].failures == 0
+}
+
+// patch carries the resourceVersion, so that a replica which has lost the shard,
+// or a write for an earlier namespace of the name, cannot undo a newer state.
+func (w *Writer) patch(ctx context.Context, namespace string, record discovery.Record, d decision) error {
+	condition := map[string]string{"type": discovery.ConditionPrefix + w.host.Name}
+	if d.action == remove {
+		condition["$patch"] = "delete"
+	} else {
+		since := time.Now()
+		if old, ok := record.Condition(w.host.Name); ok && old.Status == d.status {
+			since = old.LastTransitionTime.Time
+		}
+		condition["status"], condition["reason"], condition["message"] = string(d.status), d.reason, d.message
+		condition["lastTransitionTime"] = since.UTC().Format(time.RFC3339)
+	}
+	encoded, err := json.Marshal(condition)
+	if err != nil {
+		return err
+	}
+	_, err = w.host.Client.Do(ctx, kube.Request{
+		Method: http.MethodPatch, Path: kube.Namespaces.Path("") + "/" + namespace + "/status",
+		Query:       url.Values{"fieldManager": {w.host.Name}},
+		Accept:      "application/vnd.kubernetes.protobuf,application/json",
+		ContentType: string(types.StrategicMergePatchType),
+		Body:        fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":{"conditions":[%s]}}`, record.ResourceVersion, encoded),
+	})
+	return err
+}
+
+// raise records an Event. Kubernetes keeps those of cluster-scoped objects in "default".
+func (w *Writer) raise(ctx context.Context, namespace string, uid types.UID, d decision) {
+	now := metav1.Now()
+	body, err := json.Marshal(corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{GenerateName: namespace + "-"},
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Namespace", Name: namespace, UID: uid},
+		Type:           corev1.EventTypeWarning, Reason: d.reason, Message: d.message,
+		Source:         corev1.EventSource{Component: w.host.Name},
+		FirstTimestamp: now, LastTimestamp: now, Count: 1,
+	})
+	if err == nil {
+		_, err = w.host.Client.Do(ctx, kube.Request{
+			Method: http.MethodPost, Path: "/api/v1/namespaces/default/events", ContentType: "application/json", Body: body,
+		})
+	}
+	if err != nil {
+		w.host.Log.Error(err, "Cannot raise an Event", "tenant", namespace)
+	}
+}

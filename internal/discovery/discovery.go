@@ -1,0 +1,186 @@
+// Package discovery decides which namespaces are tenants. It reads one
+// unfiltered Namespace watch, so that a removed label is never taken for a deletion.
+package discovery
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/cespare/xxhash/v2"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenantry/tenantry/internal/feed"
+	"github.com/tenantry/tenantry/internal/host"
+	"github.com/tenantry/tenantry/internal/kube"
+	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry/internal/wire"
+	"github.com/tenantry/tenantry/shard"
+)
+
+// ConditionPrefix starts the type of every component's condition.
+const ConditionPrefix = "tenantry.io/"
+
+// system namespaces join only by name.
+var system = []string{"kube-system", "kube-public", "kube-node-lease"}
+
+// Record is what is kept of a Namespace object. Only tenants and namespaces with
+// a component's condition have one, so memory follows the tenants.
+type Record struct {
+	UID             types.UID
+	ResourceVersion string
+	Conditions      []corev1.NamespaceCondition // those of components
+
+	namespace shard.Namespace
+	matches   bool
+}
+
+// Condition finds a component's condition.
+func (r Record) Condition(component string) (corev1.NamespaceCondition, bool) {
+	for _, c := range r.Conditions {
+		if string(c.Type) == ConditionPrefix+component {
+			return c, true
+		}
+	}
+	return corev1.NamespaceCondition{}, false
+}
+
+// Discovery tells a host's table which namespaces should be tenants.
+type Discovery struct {
+	host      *host.Host
+	selector  labels.Selector // nil with a static list alone
+	feed      *feed.Feed
+	listeners []func(namespace string)
+
+	synced  chan struct{}
+	refused chan error
+
+	mu      sync.RWMutex // guards listed and records, and orders the changes to the table
+	listed  map[string]bool
+	records map[string]Record
+}
+
+// New returns a discovery that is not running yet.
+func New(h *host.Host, selector labels.Selector, listed []string) *Discovery {
+	d := &Discovery{
+		host: h, selector: selector, synced: make(chan struct{}), refused: make(chan error, 1),
+		listed: map[string]bool{}, records: map[string]Record{},
+	}
+	for _, name := range listed {
+		d.listed[name] = true
+	}
+	d.feed = h.Feeds.New(feed.Query{Source: "namespaces", Resource: kube.Namespaces, Form: feed.Protobuf}, sink{d})
+	return d
+}
+
+// OnChange adds a listener for changes of records, before Start. It must not block.
+func (d *Discovery) OnChange(fn func(namespace string)) { d.listeners = append(d.listeners, fn) }
+
+// Start returns once the first tenants are known. It waits out faults, but not
+// the lack of a right, since nothing at all works without this watch.
+func (d *Discovery) Start(ctx context.Context) error {
+	if d.selector == nil {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		for name := range d.listed {
+			d.host.Table.Want(shard.Namespace{Name: name})
+		}
+		return nil
+	}
+	d.host.Go(d.feed.Run)
+	select {
+	case <-d.synced:
+	case <-ctx.Done():
+	case err := <-d.refused:
+		return fmt.Errorf("tenantry: a selector needs the rights to list and watch namespaces (a static list alone needs neither): %w", err)
+	}
+	return nil
+}
+
+// Record returns what is known of a Namespace object.
+func (d *Discovery) Record(namespace string) (Record, bool) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	r, ok := d.records[namespace]
+	return r, ok
+}
+
+// Names returns the namespaces that have a record.
+func (d *Discovery) Names() []string {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return slices.Collect(maps.Keys(d.records))
+}
+
+func (d *Discovery) read(o *wire.Object) (Record, bool) {
+	var ns corev1.Namespace
+	o.Trim()
+	if err := wire.Unmarshal(o.Format, o.Raw, &ns); err != nil {
+		d.host.Log.Error(err, "Cannot decode a Namespace")
+		return Record{}, false
+	}
+	r := Record{
+		UID: ns.UID, ResourceVersion: ns.ResourceVersion,
+		namespace: shard.Namespace{Name: ns.Name, UID: ns.UID, Labels: ns.Labels, Terminating: ns.DeletionTimestamp != nil},
+		matches:   d.selector.Matches(labels.Set(ns.Labels)) && !slices.Contains(system, ns.Name),
+	}
+	for key, value := range ns.Annotations {
+		r.namespace.Annotations += xxhash.Sum64String(key + "=" + value) // a sum has no order
+	}
+	for _, c := range ns.Status.Conditions {
+		if strings.HasPrefix(string(c.Type), ConditionPrefix) {
+			r.Conditions = append(r.Conditions, c)
+		}
+	}
+	return r, true
+}
+
+func (d *Discovery) exists(r Record) {
+	name := r.namespace.Name
+	d.mu.Lock()
+	old, had := d.records[name]
+	tenant := r.matches || d.listed[name]
+	if tenant || len(r.Conditions) > 0 {
+		d.records[name] = r
+	} else {
+		delete(d.records, name)
+	}
+	switch {
+	case tenant:
+		d.host.Table.Want(r.namespace)
+	case had && old.UID != r.UID:
+		d.host.Table.Drop(name, part.Deleted)
+	case had && old.matches:
+		d.host.Table.Drop(name, part.Deselected)
+	}
+	d.mu.Unlock()
+	if had || tenant || len(r.Conditions) > 0 {
+		d.changed(name)
+	}
+}
+
+func (d *Discovery) gone(name string) {
+	d.mu.Lock()
+	_, had := d.records[name]
+	delete(d.records, name)
+	if d.listed[name] {
+		d.host.Table.Want(shard.Namespace{Name: name, Missing: true})
+	} else {
+		d.host.Table.Drop(name, part.Deleted) // it may be deselected and still leaving
+	}
+	d.mu.Unlock()
+	if had {
+		d.changed(name)
+	}
+}
+
+func (d *Discovery) changed(name string) {
+	for _, fn := range d.listeners {
+		fn(name)
+	}
+}

@@ -1,0 +1,111 @@
+package tenantry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/go-logr/logr"
+
+	"github.com/tenantry/tenantry/leak"
+)
+
+// Run serves tenants until ctx ends, and can be called once. It rides out API
+// outages, and fails early only on what it cannot work without, such as
+// unreadable credentials or no right to watch namespaces.
+//
+// It stops in this order: handlers, subscribers, caches, BeforeCaches
+// subscribers, shared watches, connections. It returns nil after its last
+// goroutine, within DrainTimeout. If user code overstays, the error names it.
+func (m *Manager) Run(ctx context.Context) error {
+	h := m.host
+	if err := h.Begin(); err != nil {
+		return err
+	}
+	// Tenants stop in order after ctx ends, and need the machinery until they have.
+	life, end := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), h.Log))
+	defer end()
+	services := h.StartServices(life)
+	h.Table.Start(life)
+
+	err := m.serve(ctx)
+
+	h.Stopping()
+	// The last twentieth is for our own goroutines, should user code take all the rest.
+	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), h.DrainTimeout)
+	defer cancel()
+	drained := m.drain(time.Now().Add(h.DrainTimeout - h.DrainTimeout/20))
+	var overstayed error
+	if !drained {
+		overstayed = m.overstayed()
+	}
+	end()
+	h.Client.Close()
+	finished := services.Wait(limit)
+	if finished = h.Table.Wait(limit) && finished; drained && !finished {
+		overstayed = m.overstayed()
+	}
+	return errors.Join(err, overstayed)
+}
+
+func (m *Manager) serve(ctx context.Context) error {
+	h := m.host
+	if err := h.Client.Check(); err != nil {
+		return fmt.Errorf("tenantry: %w", err)
+	}
+	if err := m.discovery.Start(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
+	for index := range h.Shards {
+		h.Take(index, 0)
+	}
+	close(h.Discovered)
+	close(h.Assigned)
+	if h.Table.Await(ctx, nil) {
+		close(m.ready)
+	}
+	<-ctx.Done()
+	return nil
+}
+
+// drain stops every tenant, and reports whether that was done by the deadline.
+func (m *Manager) drain(deadline time.Time) bool {
+	shards := make([]<-chan struct{}, m.host.Shards)
+	for index := range shards {
+		shards[index] = m.host.Table.Release(index, Shutdown, deadline)
+	}
+	timer := time.NewTimer(time.Until(deadline))
+	defer timer.Stop()
+	for _, done := range shards {
+		select {
+		case <-done:
+		case <-timer.C:
+			return false
+		}
+	}
+	return true
+}
+
+func (m *Manager) overstayed() error {
+	const named = 10
+	var running, queued []string
+	for _, e := range m.Ledger() {
+		switch e.Kind {
+		case leak.Calls, leak.Goroutines:
+			running = append(running, e.String())
+		case leak.Queued:
+			queued = append(queued, e.String())
+		case leak.Watches, leak.Objects:
+		}
+	}
+	names := append(running, queued...)
+	if len(names) > named {
+		names = append(names[:named], fmt.Sprintf("and %d more", len(names)-named))
+	}
+	if len(names) == 0 {
+		return fmt.Errorf("tenantry: the shutdown took longer than the drain timeout of %s", m.host.DrainTimeout)
+	}
+	return fmt.Errorf("tenantry: not finished after the drain timeout of %s: %s", m.host.DrainTimeout, strings.Join(names, ", "))
+}

@@ -1,0 +1,113 @@
+package tenantry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenantry/tenantry/internal/part"
+)
+
+// Subscriber is work to do for each tenant. Its calls for one namespace never
+// overlap, run with no lock held, and may use any method of the Manager. A
+// failed call is retried alone, after 100 ms doubling to 10 s. A panic is an error.
+type Subscriber struct {
+	// Name identifies it in statuses, logs and metrics. Required.
+	Name string
+	// Add is repeated until it succeeds, so it must be idempotent. Its context ends
+	// when it returns: use [Tenant.Go] for work that lasts. Required.
+	Add func(context.Context, Tenant) error
+	// Remove ends each membership for which Add was tried, even if Add never
+	// succeeded. It can still read the views. Required.
+	Remove func(context.Context, Tenant, Reason) error
+	// Resync is called once per resync period, and when the Namespace's labels
+	// change. Its failure degrades the tenant, which keeps serving.
+	Resync func(context.Context, Tenant) error
+	// After names subscribers that are added before this one, and removed after it.
+	After []string
+	// BeforeCaches runs Add before the watches start and Remove after they stop,
+	// for a subscriber that grants the rights they need.
+	BeforeCaches bool
+	// Timeout bounds each call. Default 30 seconds.
+	Timeout time.Duration
+}
+
+// Reason says why a tenant is removed.
+type Reason = part.Reason
+
+// The reasons.
+const (
+	// Deleted means that the namespace is gone. A failing Remove gets five tries.
+	Deleted = part.Deleted
+	// Deselected means that the namespace is no longer a tenant. A failing Remove
+	// is retried until it succeeds.
+	Deselected = part.Deselected
+	// Moved means that another replica takes over: leave the cluster as it is.
+	// Remove gets one try.
+	Moved = part.Moved
+	// Shutdown means that Run is ending: leave the cluster as it is. Remove gets one try.
+	Shutdown = part.Shutdown
+)
+
+// Tenant is a namespace during one membership.
+type Tenant struct {
+	Name string
+	// UID tells a namespace from an earlier one of its name. Like Labels, it is
+	// empty with a static list alone.
+	UID types.UID
+	// Labels are shared: do not change them.
+	Labels map[string]string
+	// Terminating is set once the namespace's deletion has begun.
+	Terminating bool
+	// Epoch grows each time the tenant's shard changes hands. It is 0 without Coordination.
+	Epoch uint64
+
+	work part.Spawner
+}
+
+// Go runs fn for as long as the membership lasts. Its context ends before
+// Remove, or when the Add that started it fails, and the tenant is not removed
+// until it returns. After that end, Go starts nothing. If a subscriber's
+// goroutine panics, its others are cancelled and Add is repeated.
+//
+// On a Tenant that no Manager made, as in a unit test, fn's context never ends.
+func (t Tenant) Go(fn func(context.Context)) {
+	if t.work == nil {
+		go fn(context.Background())
+		return
+	}
+	t.work.Go(fn)
+}
+
+func tenantOf(t part.Tenant) Tenant {
+	return Tenant{Name: t.Name, UID: t.UID, Labels: t.Labels, Terminating: t.Terminating, Epoch: t.Epoch, work: t.Work}
+}
+
+// Subscribe adds a subscriber. While running, it is added to the present tenants
+// too; those that are active stay so, and are degraded if it fails.
+func (m *Manager) Subscribe(s Subscriber) error {
+	switch {
+	case s.Name == "":
+		return errors.New("tenantry: a subscriber needs a Name")
+	case s.Add == nil || s.Remove == nil:
+		return fmt.Errorf("tenantry: subscriber %q needs both Add and Remove", s.Name)
+	case s.Timeout < 0:
+		return fmt.Errorf("tenantry: subscriber %q has a negative Timeout", s.Name)
+	}
+	p := &part.Part{
+		Name: s.Name, Stage: part.Subscribe, After: slices.Clone(s.After), Timeout: s.Timeout,
+		Start: func(ctx context.Context, t part.Tenant) error { return s.Add(ctx, tenantOf(t)) },
+		Stop:  func(ctx context.Context, t part.Tenant, why Reason) error { return s.Remove(ctx, tenantOf(t), why) },
+	}
+	if s.Resync != nil {
+		p.Resync = func(ctx context.Context, t part.Tenant) error { return s.Resync(ctx, tenantOf(t)) }
+	}
+	if s.BeforeCaches {
+		p.Stage = part.Grant
+	}
+	return m.host.AddPart(p)
+}
