@@ -1,0 +1,59 @@
+package main
+
+import (
+	"cmp"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
+
+	"github.com/tenantry/tenantry/internal/config"
+	"github.com/tenantry/tenantry/internal/daemon"
+)
+
+// keyFlags override keys of the file. They are strings, so that the file's parser judges both.
+var keyFlags = []struct{ flag, key, usage string }{
+	{"name", "name", "`NAME` of this install: its condition, field manager and Leases"},
+	{"selector", "selector", "label `SELECTOR` that makes a namespace a tenant"},
+	{"namespaces", "namespaces", "comma-separated `NAMES` that are tenants whatever their labels"},
+	{"shards", "shards", "`NUMBER` of shards (default 16)"},
+	{"workers", "workers", "`NUMBER` of concurrent calls per shard (default 4)"},
+	{"max-loads", "maxLoads", "`NUMBER` of lists in flight (default 16)"},
+	{"resync", "resync", "`DURATION` between a tenant's resyncs (default 30m)"},
+	{"drain-timeout", "drainTimeout", "`DURATION` that stopping may take (default 20s)"},
+	{"conditions", "conditions", "keep a condition on each Namespace (default true with a selector)"},
+	{"requires", "requires", "comma-separated `NAMES` of components that a tenant waits for"},
+}
+
+// settings are the flags that run and check share.
+type settings struct {
+	file, kubeconfig, context string
+}
+
+func (s *settings) addFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVarP(&s.file, "config", "c", "", "config `FILE`; the flags below override it")
+	flags.StringVar(&s.kubeconfig, "kubeconfig", "", "kubeconfig `FILE` (default $KUBECONFIG, ~/.kube/config, then the Pod's account)")
+	flags.StringVar(&s.context, "context", "", "`NAME` of the kubeconfig context")
+	for _, f := range keyFlags {
+		flags.String(f.flag, "", f.usage)
+	}
+	flags.Lookup("conditions").NoOptDefVal = "true"
+}
+
+func (s *settings) load(cmd *cobra.Command) (*config.Config, error) {
+	var overrides []config.Override
+	for _, f := range keyFlags {
+		if flag := cmd.Flags().Lookup(f.flag); flag.Changed {
+			overrides = append(overrides, config.Override{Flag: "--" + f.flag, Key: f.key, Value: flag.Value.String()})
+		}
+	}
+	return config.Load(s.file, overrides...)
+}
+
+// cluster finds the cluster, and gives c the process's own namespace if it names none.
+func (s *settings) cluster(c *config.Config) (*rest.Config, error) {
+	restConfig, namespace, err := daemon.Kubeconfig(s.kubeconfig, s.context)
+	c.Provision.Namespace = cmp.Or(c.Provision.Namespace, namespace)
+	return restConfig, err
+}
