@@ -1,0 +1,121 @@
+package loadtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tenantry/tenantry/internal/localcluster"
+	"github.com/tenantry/tenantry/loadtest/internal/contender"
+	"github.com/tenantry/tenantry/loadtest/internal/fixture"
+)
+
+// settings are the flags that every scenario takes.
+type settings struct {
+	load       fixture.Load
+	runs       int
+	contenders []string
+	timeout    time.Duration
+	judgeCosts bool
+	profiles   string
+}
+
+// An arena is what a scenario runs in: a loaded cluster, and the contenders to run on it.
+type arena struct {
+	settings
+	fixture  *fixture.Fixture
+	entrants []contender.Name
+	out      io.Writer // for results
+	progress io.Writer
+}
+
+// newScenario returns the command that sets up an arena and runs a scenario in it.
+func newScenario(name, summary string, run func(context.Context, *arena) error) *cobra.Command {
+	s := settings{load: fixture.Reference()}
+	cmd := &cobra.Command{
+		Use:   name,
+		Short: summary,
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			a, err := newArena(cmd.Context(), s, cmd.OutOrStdout(), cmd.ErrOrStderr())
+			if err != nil {
+				return err
+			}
+			defer func() { err = errors.Join(err, a.fixture.Cluster.Stop()) }()
+			return run(cmd.Context(), a)
+		},
+	}
+	flags := cmd.Flags()
+	flags.IntVar(&s.load.Tenants, "tenants", s.load.Tenants, "namespaces that are tenants")
+	flags.IntVar(&s.load.Others, "others", s.load.Others, "namespaces that are not")
+	flags.IntVar(&s.load.Objects, "objects", s.load.Objects, "objects in each namespace, half of them Pods")
+	flags.IntVar(&s.runs, "runs", 3, "runs of each contender; figures are medians")
+	flags.StringSliceVar(&s.contenders, "contenders", nil, "run only these, by name or by the part before the slash: "+contender.Choices())
+	flags.DurationVar(&s.timeout, "timeout", 2*time.Minute, "time after which a contender counts as not finished")
+	flags.BoolVar(&s.judgeCosts, "judge-costs", true, "judge times and ratios too; turn off for small loads and busy machines")
+	flags.StringVar(&s.profiles, "profiles", "", "write each contender's CPU and heap profile into this `folder`; it adds to their costs")
+	return cmd
+}
+
+func newArena(ctx context.Context, s settings, out, progress io.Writer) (*arena, error) {
+	if s.runs < 1 || s.timeout <= 0 {
+		return nil, errors.New("--runs and --timeout must be above 0")
+	}
+	entrants, err := contender.Select(s.contenders)
+	if err != nil {
+		return nil, err
+	}
+	if s.profiles != "" {
+		if err := os.MkdirAll(s.profiles, 0o750); err != nil {
+			return nil, fmt.Errorf("--profiles: %w", err)
+		}
+	}
+	f, err := fixture.Start(ctx, s.load, localcluster.Options{Version: kubernetesVersion(), Progress: progress})
+	if err != nil {
+		return nil, err
+	}
+	return &arena{settings: s, fixture: f, entrants: entrants, out: out, progress: progress}, nil
+}
+
+// kubernetesVersion prefers 1.37 to whatever is at hand, because the peers would lose
+// one of their two settings on 1.34, whose etcd is too old for streaming lists.
+func kubernetesVersion() string {
+	if os.Getenv(localcluster.VersionEnv) != "" || os.Getenv("KUBEBUILDER_ASSETS") != "" {
+		return ""
+	}
+	return "1.37"
+}
+
+// launch starts a contender's process for a group of tenants. It restarts the API
+// server first, because flow control would make it pay for the herd of the one before.
+func (a *arena) launch(ctx context.Context, name contender.Name, tenants fixture.Group) (*contender.Process, error) {
+	if err := a.fixture.Refresh(ctx); err != nil {
+		return nil, err
+	}
+	spec := contender.Spec{
+		Name:       name,
+		Kubeconfig: a.fixture.Kubeconfig,
+		Selector:   tenants.Selector,
+		Tenants:    tenants.Namespaces,
+		Objects:    tenants.Objects.Count,
+	}
+	if a.profiles != "" {
+		spec.Profile = filepath.Join(a.profiles, fmt.Sprintf("%s-%d", strings.ReplaceAll(string(name), "/", "-"), len(tenants.Namespaces)))
+	}
+	return contender.Launch(a.fixture.Cluster, spec)
+}
+
+// conditions describes what the figures were measured on.
+func (a *arena) conditions() string {
+	return fmt.Sprintf("%d tenants and %d other namespaces, %d objects in each; medians of %d\nKubernetes %s and the contender share %d cores (%s/%s, %s)",
+		a.load.Tenants, a.load.Others, a.load.Objects, a.runs,
+		a.fixture.Cluster.Version(), runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
+}

@@ -1,0 +1,113 @@
+// Package contender holds Tenantry and its peers, set up to do the same job. Each runs
+// in a process of its own, so that its memory and CPU time are its own, and takes
+// orders from the scenario as lines of JSON.
+package contender
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/tenantry/tenantry"
+)
+
+// A Name is a contender and its setting, separated by a slash.
+type Name string
+
+// The peers load by streaming list, which is client-go's default, or by LIST.
+const (
+	ClusterWideStreaming       Name = "cluster-wide/streaming"
+	ClusterWideList            Name = "cluster-wide/list"
+	PerNamespaceStreaming      Name = "per-namespace/streaming"
+	PerNamespaceList           Name = "per-namespace/list"
+	ControllerRuntimeStreaming Name = "controller-runtime/streaming"
+	ControllerRuntimeList      Name = "controller-runtime/list"
+	TenantryCluster            Name = "tenantry/cluster"
+	TenantryNamespaced         Name = "tenantry/namespaced"
+)
+
+// A Spec tells a contender what to do.
+type Spec struct {
+	Name       Name
+	Kubeconfig string
+	Selector   string   // Tenantry finds the tenants by this
+	Tenants    []string // the peers are told them, which spares them a Namespace watch
+	Objects    int      // how many the tenants hold
+	Profile    string   // if set, the start of the paths of a CPU and a heap profile
+}
+
+// A job is what every contender is given.
+type job struct {
+	Spec
+	config  *rest.Config
+	handler *handler
+	fail    context.CancelCauseFunc // reports that something running in the background has stopped
+}
+
+// An entry's start returns once the contender says that it is synced. It runs on until ctx ends.
+type entry struct {
+	name  Name
+	start func(context.Context, job) error
+	env   []string
+}
+
+var (
+	byStreaming = []string{"KUBE_FEATURE_WatchListClient=true"}
+	byList      = []string{"KUBE_FEATURE_WatchListClient=false"}
+)
+
+var entries = []entry{
+	{ClusterWideStreaming, startClusterWide, byStreaming},
+	{ClusterWideList, startClusterWide, byList},
+	{PerNamespaceStreaming, startPerNamespace, byStreaming},
+	{PerNamespaceList, startPerNamespace, byList},
+	{ControllerRuntimeStreaming, startControllerRuntime, byStreaming},
+	{ControllerRuntimeList, startControllerRuntime, byList},
+	{TenantryNamespaced, startTenantry(tenantry.WatchOptions{Scope: tenantry.ScopeNamespaced}), nil},
+	{TenantryCluster, startTenantry(tenantry.WatchOptions{Scope: tenantry.ScopeCluster}), nil},
+}
+
+func find(name Name) (entry, error) {
+	i := slices.IndexFunc(entries, func(e entry) bool { return e.name == name })
+	if i < 0 {
+		return entry{}, unknown(string(name))
+	}
+	return entries[i], nil
+}
+
+func unknown(name string) error {
+	return fmt.Errorf("unknown contender %q; choose from %s", name, Choices())
+}
+
+// Choices lists every contender, for messages.
+func Choices() string {
+	names := make([]string, len(entries))
+	for i, e := range entries {
+		names[i] = string(e.name)
+	}
+	return strings.Join(names, ", ")
+}
+
+// Select returns the contenders that the patterns name in full or by the part before
+// the slash, or all of them if there are no patterns.
+func Select(patterns []string) ([]Name, error) {
+	for _, pattern := range patterns {
+		if !slices.ContainsFunc(entries, func(e entry) bool { return e.matches(pattern) }) {
+			return nil, unknown(pattern)
+		}
+	}
+	var names []Name
+	for _, e := range entries {
+		if len(patterns) == 0 || slices.ContainsFunc(patterns, e.matches) {
+			names = append(names, e.name)
+		}
+	}
+	return names, nil
+}
+
+func (e entry) matches(pattern string) bool {
+	return string(e.name) == pattern || strings.HasPrefix(string(e.name), pattern+"/")
+}

@@ -1,0 +1,97 @@
+package contender
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"time"
+
+	"github.com/tenantry/tenantry/internal/localcluster"
+)
+
+// ErrTimeout means that a contender did not answer by the context's deadline. It has been killed.
+var ErrTimeout = errors.New("the contender did not finish in time")
+
+// A Process is the scenario's end of the protocol. It takes one call at a time.
+type Process struct {
+	child   *localcluster.Process
+	output  *os.File
+	orders  *json.Encoder
+	replies *json.Decoder
+}
+
+// Launch runs this program again as a contender, which does nothing until Start.
+func Launch(cluster *localcluster.Cluster, spec Spec) (*Process, error) {
+	e, err := find(spec.Name)
+	if err != nil {
+		return nil, err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	// StdoutPipe would close when the child ends, perhaps before its last reply is read.
+	output, childOutput, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer childOutput.Close()
+
+	cmd := exec.Command(self, Command)
+	cmd.Env, cmd.Stdout = append(os.Environ(), e.env...), childOutput
+	input, err := cmd.StdinPipe()
+	if err != nil {
+		return nil, errors.Join(err, output.Close())
+	}
+	child, err := cluster.Spawn(Command, cmd)
+	if err != nil {
+		return nil, errors.Join(err, output.Close())
+	}
+	p := &Process{child: child, output: output, orders: json.NewEncoder(input), replies: json.NewDecoder(output)}
+	if err := p.orders.Encode(spec); err != nil {
+		p.Kill()
+		return nil, child.Explain(err)
+	}
+	return p, nil
+}
+
+// Start starts the contender, and returns how long it took until it said that it was
+// synced and its handlers had seen as many objects as the tenants hold.
+func (p *Process) Start(ctx context.Context) (time.Duration, error) {
+	answer, err := p.ask(ctx, orderStart)
+	return answer.Sync, err
+}
+
+// Measure waits until the contender is idle, and returns what it has used.
+func (p *Process) Measure(ctx context.Context) (Usage, error) {
+	answer, err := p.ask(ctx, orderMeasure)
+	return answer.Usage, err
+}
+
+// Kill ends the process, and waits for that.
+func (p *Process) Kill() {
+	p.child.Kill()
+	_ = p.output.Close() // fails only if Kill was called before
+}
+
+func (p *Process) ask(ctx context.Context, o order) (reply, error) {
+	defer context.AfterFunc(ctx, p.Kill)()
+	var answer reply
+	err := p.orders.Encode(o)
+	if err == nil {
+		err = p.replies.Decode(&answer)
+	}
+	switch {
+	case err == nil:
+		return answer, nil
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return reply{}, ErrTimeout
+	case ctx.Err() != nil:
+		return reply{}, ctx.Err()
+	default:
+		return reply{}, p.child.Explain(fmt.Errorf("no answer to %q: %w", o, err))
+	}
+}

@@ -1,0 +1,21 @@
+package contender
+
+import "time"
+
+// Command is the argument that makes the load test's program run Serve.
+const Command = "contender"
+
+// The scenario writes a Spec, and then one order at a time, each on a line. The
+// contender answers each order with a reply. It exits when an order fails, with the
+// reason in its log, and when its input closes.
+type order string
+
+const (
+	orderStart   order = "start"
+	orderMeasure order = "measure"
+)
+
+type reply struct {
+	Sync  time.Duration `json:",omitzero"`
+	Usage Usage         `json:",omitzero"`
+}

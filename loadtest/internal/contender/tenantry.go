@@ -1,0 +1,52 @@
+package contender
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/tenantry/tenantry"
+)
+
+// startTenantry runs a Manager with its default options, which finds the tenants by label.
+func startTenantry(opts tenantry.WatchOptions) func(context.Context, job) error {
+	return func(ctx context.Context, j job) error {
+		mgr, err := tenantry.New(j.config, tenantry.Options{Selector: j.Selector, Logger: klog.Background()})
+		if err != nil {
+			return err
+		}
+		err = errors.Join(
+			handleView[*corev1.Pod](mgr, opts, "pods", j.handler),
+			handleView[*appsv1.Deployment](mgr, opts, "deployments", j.handler),
+			handleView[*corev1.Service](mgr, opts, "services", j.handler),
+			handleView[*corev1.ConfigMap](mgr, opts, "configmaps", j.handler),
+			handleView[*corev1.Secret](mgr, opts, "secrets", j.handler))
+		if err != nil {
+			return err
+		}
+		go func() {
+			if err := mgr.Run(ctx); err != nil {
+				j.fail(fmt.Errorf("the manager stopped: %w", err))
+			}
+		}()
+		return await(ctx, mgr.Ready())
+	}
+}
+
+func handleView[T tenantry.Object](mgr *tenantry.Manager, opts tenantry.WatchOptions, name string, h *handler) error {
+	view, err := tenantry.Watch[T](mgr, opts)
+	if err != nil {
+		return err
+	}
+	_, err = view.Handle(name, func(_ context.Context, event tenantry.Event[T]) error {
+		if !event.Deleted {
+			h.observe(event.Object)
+		}
+		return nil
+	})
+	return err
+}
