@@ -33,5 +33,6 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(newRunCommand())
 	root.AddCommand(newCheckCommand())
+	root.AddCommand(newDemoCommand())
 	return root
 }
