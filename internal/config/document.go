@@ -93,7 +93,7 @@ func (r *reader) toUTF8(data []byte) ([]byte, error) {
 var (
 	parserMessage = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
-	oddIndent     = regexp.MustCompile(`^ *[\t\x{a0}]`)
+	oddSpace      = regexp.MustCompile(`^ *\t|^[^#"']*\x{a0}`)
 )
 
 func (r *reader) syntaxError(err error, data []byte) error {
@@ -104,12 +104,14 @@ func (r *reader) syntaxError(err error, data []byte) error {
 		}
 	}
 	lines := strings.Split(string(data), "\n")
-	from := min(max(line-1, 0), len(lines))
+	from := min(max(line-2, 0), len(lines)) // the parser can be a line off, either way
 	if m := unknownAnchor.FindStringSubmatch(cause); m != nil {
 		line = 1 + max(0, slices.IndexFunc(lines, func(s string) bool { return strings.Contains(s, "*"+m[1]) }))
 		hint = "define &" + m[1] + " above it, or quote the value"
-	} else if i := slices.IndexFunc(lines[from:min(from+2, len(lines))], oddIndent.MatchString); i >= 0 {
-		line, hint = from+i+1, "indent with plain spaces, not tabs or no-break spaces"
+	} else if i := slices.IndexFunc(lines, func(s string) bool { return strings.HasPrefix(s, "```") }); i >= 0 {
+		line, hint = i+1, "remove the Markdown fences (```)"
+	} else if i := slices.IndexFunc(lines[from:min(from+3, len(lines))], oddSpace.MatchString); i >= 0 {
+		line, hint = from+i+1, "this line has a tab or a no-break space; use plain spaces"
 	}
 	return fmt.Errorf("%s: not valid YAML: %s; %s", r.position(line), cause, hint)
 }

@@ -36,6 +36,9 @@ func (r *reader) objects(key string, n *yaml.Node) ([]manifest.Template, error) 
 		if i := slices.IndexFunc(templates, t.Same); i >= 0 {
 			return nil, r.errorf(node, "%s is already defined on line %d; rename or remove one", t, nodes[i].Line)
 		}
+		if i := slices.IndexFunc(templates, func(o manifest.Template) bool { return o.GVK.GroupKind() == t.GVK.GroupKind() }); i >= 0 && templates[i].GVK != t.GVK {
+			return nil, r.errorf(node, "%s is %s, but the one on line %d is %s; use one version for each kind", t, t.GVK.Version, nodes[i].Line, templates[i].GVK.Version)
+		}
 		templates = append(templates, t)
 	}
 	return templates, nil

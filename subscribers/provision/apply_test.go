@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -113,6 +114,25 @@ func TestDriftIsRepairedAtOnceAndOthersFieldsStay(t *testing.T) {
 		require.NoError(t, err)
 		return deployment.Spec.Template.Spec.Containers[0].Image
 	})
+}
+
+func TestFightWithAnotherWriterIsSlowedAndReported(t *testing.T) {
+	in := newInstall(t)
+	ns := in.tenants.Create(t, 1)[0]
+	var fighting atomic.Bool
+	fighting.Store(true)
+	in.intercept = func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+		response, err := next.RoundTrip(r)
+		if r.Method == http.MethodPatch && fighting.Load() {
+			in.patch(configMaps, ns, "settings", `{"data":{"mode":"slow"}}`)
+		}
+		return response, err
+	}
+	p := in.start(settings).waitActive(ns)
+	p.waitReport(ns, "as fast as it is repaired")
+	fighting.Store(false)
+	in.waitField("fast", configMaps, ns, "settings", "data", "mode")
+	p.stop()
 }
 
 func TestChangedConfigIsAppliedAndDroppedFieldsGo(t *testing.T) {

@@ -214,6 +214,7 @@ func TestStartSweepsNamespacesThatLeftMeanwhile(t *testing.T) {
 	in.waitHas(false, accounts, names[1], "runner")
 	in.waitHas(false, configMaps, names[1], "settings")
 	in.waitHas(false, clusterBindings, "", names[1])
+	p.waitLog("swept a namespace")
 	p.stop()
 	assert.Equal(t, 3, p.requests.Count(apirecord.Verb("delete"), apirecord.Status(http.StatusOK)))
 	assert.Empty(t, p.requests.Requests(apirecord.Request.IsWrite, apirecord.Namespace(names[2])))
@@ -231,7 +232,8 @@ func TestSweepOfMostNamespacesIsHeldUntilForced(t *testing.T) {
 	assert.Empty(t, p.writes())
 
 	in.tenants.Unlabel(t, names[6])
-	in.waitHas(false, accounts, names[6], "runner")
+	p.waitRemoved(names[6])
+	assert.False(t, in.has(accounts, names[6], "runner"))
 	p.stop()
 	assert.Len(t, p.writes(), 1, "a leave that is seen is not held, and releases nothing else")
 
