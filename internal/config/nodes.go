@@ -64,8 +64,9 @@ func describe(n *yaml.Node) string {
 		return "a mapping"
 	case yaml.SequenceNode:
 		return "a list"
+	default:
+		return fmt.Sprintf("%.60q", n.Value)
 	}
-	return fmt.Sprintf("%.60q", n.Value)
 }
 
 // suggest names the known word that is closest to a mistyped one, or else the first few.

@@ -69,8 +69,9 @@ func (r *reader) value(n *yaml.Node, shape reflect.Type, path string) (any, erro
 			return nil, r.mismatch(n, path, "a whole number")
 		}
 		return v, nil
+	default:
+		return r.untyped(n, path)
 	}
-	return r.untyped(n, path)
 }
 
 func (r *reader) mismatch(n *yaml.Node, path, want string) error {

@@ -122,17 +122,17 @@ func (p *provisioner) compile(objects []*unstructured.Unstructured) error {
 	for i, obj := range objects {
 		t, err := manifest.New(obj)
 		if err != nil {
-			return fmt.Errorf("Objects[%d]: %w", i, err)
+			return fmt.Errorf("object at index %d: %w", i, err)
 		}
 		if slices.ContainsFunc(p.templates, t.Same) {
-			return fmt.Errorf("Objects[%d]: %s is listed twice; rename or remove one", i, t)
+			return fmt.Errorf("object at index %d: %s is listed twice; rename or remove one", i, t)
 		}
 		k := p.wanted[t.GVK.GroupKind()]
 		if k == nil {
 			k = p.newKind(t.GVK)
 			p.wanted[t.GVK.GroupKind()], p.kinds = k, append(p.kinds, k)
 		} else if k.gvk != t.GVK {
-			return fmt.Errorf("Objects[%d]: %s is %s, but an earlier one is %s; use one version for each kind", i, t, t.GVK.Version, k.gvk.Version)
+			return fmt.Errorf("object at index %d: %s is %s, but an earlier one is %s; use one version for each kind", i, t, t.GVK.Version, k.gvk.Version)
 		}
 		p.templates, k.templates = append(p.templates, t), append(k.templates, t)
 	}
