@@ -98,6 +98,7 @@ func (s *source[T]) backfill(ctx context.Context, namespace string, buckets []*b
 	}
 	for retry := new(feed.Retry); ctx.Err() == nil && wanted(); {
 		err := s.host.Feeds.List(ctx, s.query(namespace), retry, func() feed.Load {
+			s.dropEarly(buckets, generation)
 			l := s.newLoad(buckets...)
 			l.commit = func(resourceVersion string) {
 				s.mu.Lock()
@@ -122,5 +123,20 @@ func (s *source[T]) backfill(ctx context.Context, namespace string, buckets []*b
 				})
 			}
 		})
+	}
+}
+
+// dropEarly forgets the events that a LIST sent now will cover, so that they do
+// not pile up while a backfill keeps failing. A void backfill covers nothing.
+func (s *source[T]) dropEarly(buckets []*bucket[T], generation int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.generation != generation {
+		return
+	}
+	for _, b := range buckets {
+		b.stripe.mu.Lock()
+		b.early = nil
+		b.stripe.mu.Unlock()
 	}
 }

@@ -24,7 +24,7 @@ type bucket[T Object] struct {
 	// Guarded by the stripe's lock.
 	objects map[string]*item[T]
 	bad     map[string]error     // objects whose latest version cannot be decoded
-	early   map[string]update[T] // the latest event per object, until it is loaded
+	early   map[string]update[T] // the latest event per object, while its backfill is on its way
 	floor   uint64               // events up to this version were in its backfill
 	loaded  bool
 	synced  bool // loaded and watched: reads may be served
@@ -47,6 +47,7 @@ func (b *bucket[T]) event(u update[T]) {
 	defer b.stripe.mu.Unlock()
 	switch {
 	case b.closed:
+	case !b.loaded && b.report == nil: // not opened: its LIST is yet to be sent, and will be newer
 	case !b.loaded:
 		if b.early == nil {
 			b.early = map[string]update[T]{}

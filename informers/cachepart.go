@@ -51,6 +51,12 @@ func (s *source[T]) closeBucket(b *bucket[T], done func()) {
 		delete(b.stripe.buckets, b.name)
 		b.closed, b.objects, b.early, b.bad = true, nil, nil, nil
 	})
+	if s.size == 0 {
+		select {
+		case s.emptied <- struct{}{}:
+		default:
+		}
+	}
 	if b.tasks == 0 {
 		done()
 		return

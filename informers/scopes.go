@@ -12,10 +12,11 @@ import (
 	"github.com/tenantry/tenantry/internal/wire"
 )
 
-// ScopeAuto gives up the cluster-wide watch for good, so it wants to be sure.
+// ScopeAuto gives up the cluster-wide watch for good, so it wants this many
+// refusals in a row. A feed that is serving keeps its first one to itself.
 const (
 	refusalsAtStart      = 3
-	refusalsWhileServing = 5
+	refusalsWhileServing = 4
 )
 
 // load gathers one LIST for a fixed set of buckets, and skips all other objects.
@@ -70,7 +71,7 @@ func (s *source[T]) event(b *bucket[T], deleted bool, o *wire.Object) {
 func (s *source[T]) serveClusterWide(ctx context.Context) {
 	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp()
-	f := s.host.Feeds.New(s.query(""), &clusterSink[T]{s, giveUp})
+	f := s.host.Feeds.New(s.query(""), &clusterSink[T]{s: s, giveUp: giveUp})
 	s.mu.Lock()
 	s.mode, s.feed, s.relisting = clusterWide, f, true
 	s.mu.Unlock()
@@ -78,8 +79,9 @@ func (s *source[T]) serveClusterWide(ctx context.Context) {
 }
 
 type clusterSink[T Object] struct {
-	s      *source[T]
-	giveUp context.CancelFunc
+	s        *source[T]
+	giveUp   context.CancelFunc
+	refusals int // in a row; Health.Failures counts other faults too
 }
 
 // Load covers the buckets that exist before the request is sent. It is newer
@@ -121,8 +123,9 @@ func (c *clusterSink[T]) Event(deleted bool, o *wire.Object) {
 func (c *clusterSink[T]) Health(h part.Health) {
 	s := c.s
 	if s.kind.Scope != ScopeAuto || !s.resource.Namespaced || kube.Code(h.Err) != http.StatusForbidden {
+		c.refusals = 0
 		s.setHealth(h)
-	} else if !h.Ready && h.Failures >= refusalsAtStart || h.Failures >= refusalsWhileServing {
+	} else if c.refusals++; !h.Ready && c.refusals >= refusalsAtStart || c.refusals >= refusalsWhileServing {
 		s.host.Log.Info("Watching each tenant, for lack of cluster-wide rights", "source", s.name, "cause", h.Err.Error())
 		c.giveUp()
 	}

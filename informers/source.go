@@ -37,6 +37,7 @@ type source[T Object] struct {
 	resource      kube.Resource // set before mode leaves undecided
 	clusterScoped atomic.Bool
 	closed        chan struct{} // when its last view is
+	emptied       chan struct{} // signalled when its last bucket goes
 	synced        chan struct{} // when every tenant found at its start has had a first attempt
 
 	mu            sync.Mutex // guards all below; events and reads never take it
@@ -71,7 +72,7 @@ func acquire[T Object](h *host.Host, o Options) (*source[T], error) {
 func newSource[T Object](h *host.Host, k *kind, key string) (*source[T], error) {
 	s := &source[T]{
 		host: h, kind: k, key: key, name: k.name(), stripes: make([]stripe[T], h.Shards),
-		closed: make(chan struct{}), synced: make(chan struct{}),
+		closed: make(chan struct{}), synced: make(chan struct{}), emptied: make(chan struct{}, 1),
 	}
 	taken := map[string]bool{}
 	for _, other := range h.Sources.ByKey {
@@ -95,7 +96,11 @@ func newSource[T Object](h *host.Host, k *kind, key string) (*source[T], error) 
 	closeAccount := h.Ledger.Open(s.entries)
 	h.Go(func(ctx context.Context) {
 		s.run(ctx)
-		if ctx.Err() == nil { // at the end of Run the account stays, to name what overstays
+		// The account stays while a bucket does, and past the end of Run, to name what overstays.
+		for ctx.Err() == nil && len(s.buckets()) > 0 {
+			await(ctx, s.emptied)
+		}
+		if ctx.Err() == nil {
 			closeAccount()
 		}
 	})
@@ -121,16 +126,21 @@ func (s *source[T]) run(ctx context.Context) {
 	s.mu.Lock()
 	s.ctx, s.firstAttempt = ctx, firstAttempt
 	s.mu.Unlock()
-	s.host.Go(func(context.Context) { s.serve(ctx) })
+	s.host.Go(func(context.Context) {
+		await(ctx, s.closed)
+		cancel()
+	})
 	s.host.Go(func(context.Context) {
 		if await(ctx, s.host.Assigned) && await(ctx, attempted.Done()) && s.host.Table.Await(ctx, s.cache) {
 			close(s.synced)
 		}
 	})
-	await(ctx, s.closed)
-	cancel()
+	s.serve(ctx)
+	<-ctx.Done()
 	if b := s.find(""); b != nil {
-		s.drain(ctx, b, part.Shutdown, func() {})
+		drained := make(chan struct{})
+		s.drain(ctx, b, part.Shutdown, func() { close(drained) })
+		<-drained // a handler that overstays must be found in the ledger
 		s.closeBucket(b, func() {})
 	}
 }

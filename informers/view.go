@@ -147,6 +147,9 @@ func (v *View[T]) collect(namespace string, pick func(*bucket[T]) ([]named[T], b
 	if err != nil {
 		return nil, err
 	}
+	if v.source.clusterScoped.Load() {
+		namespace = ""
+	}
 	objects := []T{}
 	for _, b := range buckets {
 		items, ok, err := pick(b)

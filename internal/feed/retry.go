@@ -42,6 +42,7 @@ func (e *Env) Wait(ctx context.Context, r *Retry, err error, report func(part.He
 	if e.Client.Outage(ctx, err, func(cause error) {
 		report(part.Health{Waiting: "the API server: " + cause.Error()})
 	}) {
+		r.failures = 0 // those of a server on its way down say nothing of the one that is back
 		return true
 	}
 	if ctx.Err() != nil {
