@@ -26,7 +26,12 @@ func (s *Slot) Call(ctx context.Context, timeout time.Duration, fn func(context.
 			s.release()
 			overdue()
 		})
-		defer watchdog.Stop()
+		defer func() {
+			// A watchdog that has fired must not free the slot under the worker's next task.
+			if !watchdog.Stop() {
+				s.release()
+			}
+		}()
 	}
 	err := errGoexit
 	defer func() { done(err) }()

@@ -45,8 +45,10 @@ type call struct {
 }
 
 func (s *shard) submit(m *member, p *partState, kind callKind) {
-	p.call = &call{shard: s, member: m, part: p, kind: kind}
-	p.lane.Submit(p.call)
+	c := &call{shard: s, member: m, part: p, kind: kind}
+	p.call = c
+	// As an effect, so that a worker cannot overtake the Reserve calls of this visit.
+	s.unlocked(func() { p.lane.Submit(c) })
 }
 
 // abort withdraws a call that is queued, and cancels one that runs.
@@ -142,7 +144,8 @@ func (c *call) finish(err error, permanent, degraded bool) bool {
 		return false
 	}
 	s.fail(p, err, now)
-	p.permanent = permanent && m.ns == c.saw // a change during the call deserves another try
+	// A change or a request for a Resync during the call deserves another try.
+	p.permanent = permanent && m.ns == c.saw && p.resyncAt.IsZero()
 	switch {
 	case c.kind == callStop:
 		p.released = p.lastTried || m.exit.reason == part.Deleted && (permanent || p.failures >= triesAfterDeletion)

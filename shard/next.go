@@ -42,6 +42,16 @@ func next(steps []step, m *member, now time.Time) []step {
 	if !m.resyncAt.After(now) {
 		return append(steps, step{op: opResyncAll})
 	}
+	// Resources hear of a tenant first, so that no part starts and finds it unknown to them.
+	before := len(steps)
+	for _, p := range m.parts {
+		if p.Resource != nil && (!p.reserved || p.stale) && m.exit == nil && !p.retired {
+			steps = append(steps, step{op: opReserve, part: p})
+		}
+	}
+	if len(steps) > before {
+		return steps
+	}
 	for _, p := range m.parts {
 		decide := bringUp
 		if m.exit != nil || p.retired {
@@ -80,8 +90,6 @@ func nextPhase(m *member) Phase {
 
 func bringUp(m *member, p *partState, now time.Time) op {
 	switch {
-	case p.Resource != nil && (!p.reserved || p.stale):
-		return opReserve
 	case p.Resource != nil && p.started:
 		return opNone
 	case p.call != nil || p.permanent || p.retryAt.After(now):

@@ -26,7 +26,8 @@ type shard struct {
 	specs   []*partSpec
 	owner   *ownership // nil unless owned
 	holds   int
-	drained []chan struct{} // closed once there is no member and no hold
+	hurried int             // members that a release has ended
+	drained []chan struct{} // closed once there is no hurried member and no hold
 	waiters []*waiter
 
 	steps   []step // scratch space of the loop
@@ -121,6 +122,9 @@ func (s *shard) remove(m *member) {
 	if m.exit.endDrain != nil {
 		m.exit.endDrain()
 	}
+	if m.hurried() {
+		s.hurried--
+	}
 	delete(s.members, m.ns.Name)
 	s.notify(m)
 	if ns := s.wanted[m.ns.Name]; ns != nil {
@@ -130,7 +134,7 @@ func (s *shard) remove(m *member) {
 }
 
 func (s *shard) checkDrained() {
-	if len(s.members) == 0 && s.holds == 0 {
+	if s.hurried == 0 && s.holds == 0 {
 		for _, done := range s.drained {
 			close(done)
 		}
@@ -171,6 +175,7 @@ func (s *shard) release(reason part.Reason, deadline time.Time) <-chan struct{} 
 			m.exit.reason = reason
 		}
 		m.exit.deadline = deadline
+		s.hurried++
 		if m.exit.endDrain != nil {
 			m.exit.endDrain()
 		}

@@ -100,6 +100,8 @@ func (r *listReader) readItems(total uint64) error {
 		value, err := r.take(length)
 		switch {
 		case err != nil:
+		case uint64(r.read-start) > total:
+			err = fmt.Errorf("%w: an item runs past the end of its list", ErrMalformed)
 		case number == listMetadata:
 			err = r.metadata(value)
 		case number == listItems:
@@ -133,8 +135,12 @@ func (r *listReader) readJSON() error {
 			return r.each('[', ']', nextItem)
 		}
 		value, err := r.value()
-		if err == nil && key == `"metadata"` {
-			return r.metadata(value)
+		switch {
+		case err != nil:
+		case key == `"metadata"`:
+			err = r.metadata(value)
+		case key == `"items"` && string(value) != "null":
+			err = fmt.Errorf("%w: the items of a list are not an array", ErrMalformed)
 		}
 		return err
 	})
