@@ -181,3 +181,23 @@ func TestMetadataOnlyViewsFollowBuiltInAndCustomKinds(t *testing.T) {
 		}
 	})
 }
+
+func TestBackfillThatARelistOvertookChangesNothing(t *testing.T) {
+	simulate(t, setup{}, func(f *fixture) {
+		f.run()
+		f.put("a", "x", "old")
+		stop := f.server.Hold(lists)
+		f.join("a")
+		stop()
+		overtaken := f.server.HeldLists()[0]
+		overtaken.Snapshot()
+		f.put("a", "x", "new")
+		f.server.Watches(watches)[0].Fail(simapi.Failure{Code: http.StatusGone})
+		pass(time.Second)
+		require.Equal(f, "new", f.value("a", "x"))
+
+		overtaken.Deliver()
+		pass(0)
+		require.Equal(f, "new", f.value("a", "x"))
+	})
+}

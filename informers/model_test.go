@@ -1,9 +1,7 @@
 package informers_test
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"strconv"
 	"testing"
@@ -111,7 +109,7 @@ func (m *model[T]) hold() {
 func (m *model[T]) step(t *rapid.T) {
 	steps := []func(*rapid.T){
 		m.changeObject, m.advanceList, m.advanceWatch, m.changeTenant, m.changeObject, m.advanceList, m.advanceWatch,
-		m.joinAndSnapshot, m.breakWatch, m.wait, m.changeObject, m.advanceList, m.changeHandler, m.rareStep,
+		m.raceAJoin, m.breakWatch, m.wait, m.changeObject, m.advanceList, m.changeHandler, m.rareStep,
 	}
 	steps[rapid.IntRange(0, 1<<20).Draw(t, "step")%len(steps)](t)
 }
@@ -206,20 +204,6 @@ func (m *model[T]) changeTenant(t *rapid.T) {
 	m.server.Delete(simapi.Namespaces, "", namespace)
 }
 
-// joinAndSnapshot puts changes on both sides of a joiner's snapshot, which single
-// steps would seldom do.
-func (m *model[T]) joinAndSnapshot(t *rapid.T) {
-	namespace := rapid.SampledFrom(drawn).Draw(t, "namespace")
-	m.changeIn(t, namespace)
-	m.changeIn(t, namespace)
-	m.label(namespace, true)
-	m.check(t)
-	for _, l := range m.server.HeldLists() {
-		l.Snapshot()
-	}
-	m.changeIn(t, namespace)
-}
-
 // pick tolerates a choice whose length varies with the scheduler.
 func pick[E any](t *rapid.T, label string, from []E, use func(E)) {
 	if n := rapid.IntRange(0, 63).Draw(t, label); len(from) > 0 {
@@ -276,82 +260,6 @@ func (m *model[T]) breakWatch(t *rapid.T) {
 
 func (m *model[T]) wait(t *rapid.T) {
 	time.Sleep(rapid.SampledFrom([]time.Duration{time.Second, 100 * time.Millisecond, 0, 11 * time.Second}).Draw(t, "time"))
-}
-
-func (m *model[T]) openView(t *rapid.T, o tenantry.WatchOptions) {
-	view, err := tenantry.Watch[T](m.manager, o)
-	require.NoError(t, err)
-	m.views = append(m.views, &modelView[T]{View: view, reader: reader{
-		reached: map[key]int{},
-		list: func(namespace string) (objects []tenantry.Object, err error) {
-			typed, err := view.List(namespace)
-			for _, object := range typed {
-				objects = append(objects, object)
-			}
-			return objects, err
-		},
-	}})
-}
-
-// changeView opens a view, on the first one's source or on another, or closes one.
-func (m *model[T]) changeView(t *rapid.T) {
-	if len(m.views) > 1 {
-		m.mu.Lock()
-		for _, h := range m.views[1].handlers {
-			h.closed = true
-		}
-		m.mu.Unlock()
-		m.views[1].Close()
-		_, err := m.views[1].List("a")
-		require.ErrorIs(t, err, tenantry.ErrClosed)
-		if m.views = m.views[:1]; rapid.Bool().Draw(t, "leave closed") {
-			return
-		}
-	}
-	o := m.options
-	o.Packed = rapid.Bool().Draw(t, "packed")
-	m.openView(t, o)
-	m.addHandler(t, m.views[1])
-}
-
-func (m *model[T]) addHandler(t *rapid.T, v *modelView[T]) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	h := &handler{oracle: m.oracle, known: map[key]knowledge{}, running: map[string]bool{}}
-	var err error
-	h.registration, err = v.Handle(fmt.Sprint("handler-", len(m.handlers)), func(ctx context.Context, e tenantry.Event[T]) error {
-		return h.handle(ctx, e.Tenant, e.Object, e.Deleted)
-	})
-	require.NoError(t, err)
-	m.handlers, v.handlers = append(m.handlers, h), append(v.handlers, h)
-}
-
-func (h *handler) recover() {
-	if h.blocked != nil {
-		close(h.blocked)
-	}
-	h.blocked, h.failing = nil, false
-}
-
-func (m *model[T]) changeHandler(t *rapid.T) {
-	how := rapid.SampledFrom([]string{"block", "fail", "recover", "add", "close"}).Draw(t, "how")
-	if how == "add" {
-		m.addHandler(t, m.views[len(m.views)-1])
-		return
-	}
-	pick(t, "handler", m.handlers, func(h *handler) {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		switch h.recover(); how {
-		case "block":
-			h.blocked, m.troubled = make(chan struct{}), true
-		case "fail":
-			h.failing, m.troubled = true, true
-		case "close":
-			h.closed = true
-			h.registration.Close()
-		}
-	})
 }
 
 // check holds after every step.
