@@ -29,10 +29,10 @@ func TestResyncComesOncePerPeriodAtAFixedOffset(t *testing.T) {
 		now, jitter := time.Unix(0, rapid.Int64Range(0, 4e18).Draw(t, "now")), period/100
 		first := Next(hash, period, now)
 		require.True(t, first.After(now) && first.Sub(now) <= period+jitter)
-		at := first
-		for turn := range time.Duration(20) {
-			at = Next(hash, period, at)
-			require.LessOrEqual(t, (at.Sub(first) - (turn+1)*period).Abs(), jitter)
+		at, want := first, first
+		for range 20 {
+			at, want = Next(hash, period, at), want.Add(period)
+			require.LessOrEqual(t, at.Sub(want).Abs(), jitter)
 		}
 	})
 }

@@ -103,6 +103,7 @@ func (o *Object) peekProtobuf() bool {
 				return false
 			}
 			o.managed.to = base + at.to
+		default:
 		}
 		return true
 	})
