@@ -84,7 +84,7 @@ func TestOutageChangesNoPhaseAndEndsQuickly(t *testing.T) {
 		}
 		f.handle("deletes", func(e configMapEvent) { require.False(f, e.Deleted) })
 		f.run(tenants...)
-		before := f.manager.Snapshot()
+		before, sent := f.manager.Snapshot(), len(f.sent(lists))+len(f.sent(watches))
 		f.server.Down()
 		for _, name := range tenants {
 			f.put(name, "x", "new")
@@ -95,7 +95,7 @@ func TestOutageChangesNoPhaseAndEndsQuickly(t *testing.T) {
 			f.requireHealthy(len(tenants))
 			require.Equal(f, "old", f.value(tenants[0], "x"))
 		}
-		require.Len(f, f.sent(lists.In(tenants[0])), len(f.sent(watches.In(tenants[0]))), "only the prober knocks")
+		require.Equal(f, sent, len(f.sent(lists))+len(f.sent(watches)), "only the prober knocks")
 
 		f.server.Up()
 		pass(time.Second)
