@@ -16,6 +16,7 @@ import (
 	"github.com/tenantry/tenantry/leak"
 	"github.com/tenantry/tenantry/resync"
 	"github.com/tenantry/tenantry/shard"
+	"github.com/tenantry/tenantry/shard/lease"
 )
 
 // Manager finds tenants and runs their lifecycles. It is safe for concurrent use.
@@ -26,10 +27,10 @@ import (
 //	                   conditions ◀────┘          ─▶ event handlers
 type Manager struct {
 	anchor
-	host      *host.Host
-	options   Options
-	discovery *discovery.Discovery
-	ready     chan struct{}
+	host        *host.Host
+	coordinator *lease.Coordinator // nil without Coordination
+	discovery   *discovery.Discovery
+	ready       chan struct{}
 }
 
 type anchor = host.Anchor
@@ -50,14 +51,11 @@ func New(config *rest.Config, options Options) (*Manager, error) {
 		return nil, err
 	}
 	h := &host.Host{
-		Name: o.Name, NameIsExplicit: options.Name != "", WatchesNamespaces: selector != nil,
+		Name: o.Name, NameIsExplicit: options.Name != "", WatchesNamespaces: selector != nil, Matches: discovery.Matcher(selector),
 		Shards: o.Shards, Workers: o.Workers, DrainTimeout: o.DrainTimeout,
 		Log: o.Logger, Scheme: o.Scheme, Metrics: metrics.New(), Ledger: &leak.Ledger{},
 		Discovered: make(chan struct{}), Assigned: make(chan struct{}),
 		Sources: host.Sources{ByKey: map[string]host.Source{}},
-	}
-	if o.Coordination != nil {
-		h.CoordinationNamespace = o.Coordination.Namespace
 	}
 	h.Client, err = kube.New(config, func(verb, code string) { h.Metrics.Requests.WithLabelValues(verb, code).Inc() })
 	if err != nil {
@@ -65,8 +63,11 @@ func New(config *rest.Config, options Options) (*Manager, error) {
 	}
 	budget := dispatch.NewBudget()
 	h.Feeds = &feed.Env{Client: h.Client, Gate: resync.NewGate(o.MaxLoads), Budget: budget, Metrics: h.Metrics, Log: h.Log}
-	m := &Manager{anchor: host.NewAnchor(h), host: h, options: o, ready: make(chan struct{})}
-	m.discovery = discovery.New(h, selector, o.Namespaces)
+	m := &Manager{anchor: host.NewAnchor(h), host: h, ready: make(chan struct{})}
+	m.discovery = discovery.New(h, o.Namespaces)
+	if c := o.Coordination; c != nil {
+		h.CoordinationNamespace, m.coordinator = c.Namespace, lease.New(h, c.Identity, c.LeaseDuration)
+	}
 	changed := func(string) {}
 	if o.Conditions {
 		changed = conditions.NewWriter(h, m.discovery).Changed

@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-logr/logr"
 
+	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/leak"
 )
 
@@ -17,7 +18,7 @@ import (
 // unreadable credentials or no right to watch namespaces.
 //
 // It stops in this order: handlers, subscribers, caches, BeforeCaches
-// subscribers, shared watches, connections. It returns nil after its last
+// subscribers, Leases, shared watches, connections. It returns nil after its last
 // goroutine, within DrainTimeout. If user code overstays, the error names it.
 func (m *Manager) Run(ctx context.Context) error {
 	h := m.host
@@ -30,17 +31,18 @@ func (m *Manager) Run(ctx context.Context) error {
 	services := h.StartServices(life)
 	h.Table.Start(life)
 
-	err := m.serve(ctx)
+	coordinating := dispatch.NewGroup()
+	err := m.serve(ctx, coordinating)
 
 	h.Stopping()
-	// The last twentieth is for our own goroutines, should user code take all the rest.
 	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), h.DrainTimeout)
 	defer cancel()
-	drained := m.drain(time.Now().Add(h.DrainTimeout - h.DrainTimeout/20))
+	drained := m.drain(h.DrainDeadline())
 	var overstayed error
 	if !drained {
 		overstayed = m.overstayed()
 	}
+	coordinating.Wait(limit) // it needs the connections to release its Leases
 	end()
 	h.Client.Close()
 	finished := services.Wait(limit)
@@ -50,7 +52,8 @@ func (m *Manager) Run(ctx context.Context) error {
 	return errors.Join(err, overstayed)
 }
 
-func (m *Manager) serve(ctx context.Context) error {
+// serve returns when ctx ends, or with the error that stopped it.
+func (m *Manager) serve(ctx context.Context, coordinating *dispatch.Group) error {
 	h := m.host
 	if err := h.Client.Check(); err != nil {
 		return fmt.Errorf("tenantry: %w", err)
@@ -58,13 +61,25 @@ func (m *Manager) serve(ctx context.Context) error {
 	if err := m.discovery.Start(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
-	for index := range h.Shards {
-		h.Take(index, 0)
+	failed := make(chan error, 1)
+	if m.coordinator == nil {
+		for index := range h.Shards {
+			h.Take(index, 0)
+		}
+		close(h.Discovered)
+		close(h.Assigned)
+	} else {
+		close(h.Discovered)
+		coordinating.Go(func() { failed <- m.coordinator.Run(ctx) })
 	}
-	close(h.Discovered)
-	close(h.Assigned)
-	if h.Table.Await(ctx, nil) {
-		close(m.ready)
+	select {
+	case <-h.Assigned:
+		if h.Table.Await(ctx, nil) {
+			close(m.ready)
+		}
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
 	}
 	<-ctx.Done()
 	return nil

@@ -56,7 +56,7 @@ func (m *Manager) Ledger() []leak.Entry {
 
 func (m *Manager) watchEntries() (entries []leak.Entry) {
 	for _, f := range m.host.Feeds.States() {
-		entries = append(entries, leak.Entry{Tenant: f.Namespace, Owner: f.Source, Kind: leak.Watches, Count: 1})
+		entries = append(entries, leak.Entry{Tenant: f.Tenant, Owner: f.Source, Kind: leak.Watches, Count: 1})
 	}
 	return entries
 }

@@ -29,6 +29,13 @@ const ConditionPrefix = "tenantry.io/"
 // system namespaces join only by name.
 var system = []string{"kube-system", "kube-public", "kube-node-lease"}
 
+// Matcher returns the test of whether selector, which may be nil, makes a namespace a tenant.
+func Matcher(selector labels.Selector) func(name string, set map[string]string) bool {
+	return func(name string, set map[string]string) bool {
+		return selector != nil && selector.Matches(labels.Set(set)) && !slices.Contains(system, name)
+	}
+}
+
 // Record is what is kept of a Namespace object. Only tenants and namespaces with
 // a component's condition have one, so memory follows the tenants.
 type Record struct {
@@ -53,7 +60,6 @@ func (r Record) Condition(component string) (corev1.NamespaceCondition, bool) {
 // Discovery tells a host's table which namespaces should be tenants.
 type Discovery struct {
 	host      *host.Host
-	selector  labels.Selector // nil with a static list alone
 	feed      *feed.Feed
 	listeners []func(namespace string)
 
@@ -66,9 +72,9 @@ type Discovery struct {
 }
 
 // New returns a discovery that is not running yet.
-func New(h *host.Host, selector labels.Selector, listed []string) *Discovery {
+func New(h *host.Host, listed []string) *Discovery {
 	d := &Discovery{
-		host: h, selector: selector, synced: make(chan struct{}), refused: make(chan error, 1),
+		host: h, synced: make(chan struct{}), refused: make(chan error, 1),
 		listed: map[string]bool{}, records: map[string]Record{},
 	}
 	for _, name := range listed {
@@ -84,7 +90,7 @@ func (d *Discovery) OnChange(fn func(namespace string)) { d.listeners = append(d
 // Start returns once the first tenants are known. It waits out faults, but not
 // the lack of a right, since nothing at all works without this watch.
 func (d *Discovery) Start(ctx context.Context) error {
-	if d.selector == nil {
+	if !d.host.WatchesNamespaces {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		for name := range d.listed {
@@ -127,7 +133,7 @@ func (d *Discovery) read(o *wire.Object) (Record, bool) {
 	r := Record{
 		UID: ns.UID, ResourceVersion: ns.ResourceVersion,
 		namespace: shard.Namespace{Name: ns.Name, UID: ns.UID, Labels: ns.Labels, Terminating: ns.DeletionTimestamp != nil},
-		matches:   d.selector.Matches(labels.Set(ns.Labels)) && !slices.Contains(system, ns.Name),
+		matches:   d.host.Matches(ns.Name, ns.Labels),
 	}
 	for key, value := range ns.Annotations {
 		r.namespace.Annotations += xxhash.Sum64String(key + "=" + value) // a sum has no order

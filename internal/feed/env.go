@@ -28,10 +28,10 @@ type Env struct {
 
 // State describes a running feed.
 type State struct {
-	Source    string
-	Namespace string
-	Watching  bool
-	Down      time.Duration // since the watch was last open, if it is not
+	Source   string
+	Tenant   string // empty if it serves all
+	Watching bool
+	Down     time.Duration // since the watch was last open, if it is not
 }
 
 // States describes every running feed.
@@ -40,7 +40,7 @@ func (e *Env) States() []State {
 	defer e.mu.Unlock()
 	states := make([]State, 0, len(e.running))
 	for f := range e.running {
-		state := State{Source: f.query.Source, Namespace: f.query.Namespace, Watching: true}
+		state := State{Source: f.query.Source, Tenant: f.query.tenant(), Watching: true}
 		if since := f.downSince.Load(); since != 0 {
 			state.Watching, state.Down = false, time.Since(time.Unix(0, since))
 		}

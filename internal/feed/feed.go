@@ -131,8 +131,8 @@ func resumable(err error) bool {
 func (f *Feed) connect(ctx context.Context) (s *stream, err error) {
 	class := f.retry.class()
 	switch {
-	case f.query.Namespace == "":
-		class = resync.Join // every tenant depends on it
+	case f.query.tenant() == "":
+		class = resync.Join
 	case f.ready:
 		class = resync.Relist
 	}

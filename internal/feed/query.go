@@ -35,6 +35,8 @@ type Query struct {
 	Namespace      string // empty for all
 	Labels, Fields string
 	Form           Form
+	// Shared marks a query in one namespace that serves the process, not a tenant.
+	Shared bool
 }
 
 const (
@@ -46,6 +48,14 @@ const (
 )
 
 var errStalled = errors.New("the server stopped sending")
+
+// tenant is the one that the query serves, or empty if all depend on it.
+func (q *Query) tenant() string {
+	if q.Shared {
+		return ""
+	}
+	return q.Namespace
+}
 
 func (q *Query) request(list bool, params url.Values) kube.Request {
 	if q.Labels != "" {

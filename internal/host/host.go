@@ -43,6 +43,8 @@ type Host struct {
 	// WatchesNamespaces is false with a static list alone. Tenants then have no
 	// UID, and the process may have no right on Namespace objects.
 	WatchesNamespaces bool
+	// Matches reports whether the selector makes a namespace a tenant.
+	Matches func(name string, labels map[string]string) bool
 	// CoordinationNamespace is empty without Coordination.
 	CoordinationNamespace string
 	Shards, Workers       int
@@ -156,6 +158,10 @@ func (h *Host) Begin() error {
 	h.started = true
 	return nil
 }
+
+// DrainDeadline is when work that is told to stop now must have ended. The last
+// twentieth of DrainTimeout is kept for what follows.
+func (h *Host) DrainDeadline() time.Time { return time.Now().Add(h.DrainTimeout - h.DrainTimeout/20) }
 
 // Stopping refuses further parts.
 func (h *Host) Stopping() {

@@ -57,12 +57,8 @@ func Register(mgr *tenantry.Manager, opts Options) error {
 	if !h.NameIsExplicit {
 		return errors.New("provisioning needs an explicit Options.Name, since installs of one name prune each other's objects")
 	}
-	matches, err := matcherOf(mgr)
-	if err != nil {
-		return err
-	}
 	p := &provisioner{
-		host: h, matches: matches, log: h.Log.WithName(Name), options: opts,
+		host: h, log: h.Log.WithName(Name), options: opts,
 		members: map[string]*member{}, sweeping: map[string]chan struct{}{},
 		left: map[string]time.Time{}, takenAt: map[int]uint64{},
 	}
@@ -96,7 +92,6 @@ func ownNamespace() string {
 // tenants, the sweeper clears namespaces that are not, and each kind follows its watch.
 type provisioner struct {
 	host      *host.Host
-	matches   func(name string, labels map[string]string) bool
 	log       logr.Logger
 	options   Options
 	templates []manifest.Template // in the order to apply

@@ -202,7 +202,7 @@ func (s *sweeper) sweep(name string, generation uint64) (swept bool, err error) 
 		if err != nil && !apierrors.IsNotFound(err) {
 			return false, fmt.Errorf("%s: cannot read the Namespace: %w", name, err)
 		}
-		if err == nil && p.matches(name, namespace.Labels) {
+		if err == nil && p.host.Matches(name, namespace.Labels) {
 			return false, nil
 		}
 	}

@@ -1,0 +1,132 @@
+package lease
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// keepLayout makes sure that the layout Lease and the shards' Leases exist, and
+// changes the layout to this replica's once nobody uses the old one. It reports
+// whether the layout is this replica's, or else whether it is about to be.
+func (c *Coordinator) keepLayout(ctx context.Context, leases map[string]sighting, now time.Time) (usable, busy bool) {
+	mine, inUse, longest := c.host.Shards, 0, c.duration
+	for _, s := range leases {
+		c.installed = c.installed || s.is(roleLayout) || s.is(roleShard) && s.Spec.RenewTime != nil
+		longest = max(longest, durationOf(s.Lease))
+		if s.is(roleShard) && s.held(now) {
+			inUse = shardsOf(s.Lease)
+		}
+	}
+	layout, ok := leases[c.layoutName()]
+	if !ok {
+		if inUse == 0 {
+			inUse = mine
+		}
+		// Nobody can be working in a first install, so its shards need no quarantine.
+		if c.installed || c.createShards(ctx, leases, 0, mine, 0) {
+			c.create(ctx, c.newLease(c.layoutName(), roleLayout, inUse))
+		}
+		return false, true
+	}
+	recorded := shardsOf(layout.Lease)
+	complete := c.countShards(leases, recorded) == recorded
+	if !complete {
+		c.createShards(ctx, leases, 0, recorded, longest)
+	}
+	if recorded == mine {
+		c.notice = ""
+		return true, false
+	}
+	if !complete || inUse != 0 || len(liveReplicas(leases, recorded, now)) > 0 {
+		if notice := fmt.Sprintf("Waiting for the replicas with %d shards to stop, since this one has %d", recorded, mine); notice != c.notice {
+			c.notice = notice
+			c.log.Info(notice)
+		}
+		return false, false
+	}
+	c.changeLayout(ctx, leases, layout.DeepCopy())
+	return false, true
+}
+
+func (c *Coordinator) changeLayout(ctx context.Context, leases map[string]sighting, layout *coordinationv1.Lease) {
+	recorded, mine := shardsOf(layout), c.host.Shards
+	if !c.createShards(ctx, leases, recorded, mine, 0) {
+		return
+	}
+	setShards(layout, mine)
+	var err error
+	c.try(ctx, "change the number of shards", func(ctx context.Context) error {
+		_, err = c.leases.Update(ctx, layout, metav1.UpdateOptions{})
+		return err
+	})
+	if err != nil {
+		return
+	}
+	c.log.Info("Changed the number of shards", "from", recorded, "to", mine)
+	for index := mine; index < recorded; index++ {
+		s := leases[c.shardName(index)]
+		c.try(ctx, "delete "+s.Name, func(ctx context.Context) error { return c.leases.Delete(ctx, s.Name, unchanged(s.Lease)) })
+	}
+}
+
+func (c *Coordinator) countShards(leases map[string]sighting, shards int) (n int) {
+	for index := range shards {
+		if _, ok := leases[c.shardName(index)]; ok {
+			n++
+		}
+	}
+	return n
+}
+
+// createShards makes the missing Leases of shards from to to-1, in quarantine
+// for rest unless that is zero.
+func (c *Coordinator) createShards(ctx context.Context, leases map[string]sighting, from, to int, rest time.Duration) bool {
+	for index := from; index < to; index++ {
+		if _, ok := leases[c.shardName(index)]; ok {
+			continue
+		}
+		l := c.newLease(c.shardName(index), roleShard, to)
+		if rest > 0 {
+			hold(l, quarantine, rest)
+		}
+		if !c.create(ctx, l) {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *Coordinator) create(ctx context.Context, l *coordinationv1.Lease) bool {
+	return c.try(ctx, "create the Lease "+l.Name, func(ctx context.Context) error {
+		_, err := c.leases.Create(ctx, l, metav1.CreateOptions{})
+		return err
+	})
+}
+
+// checkLayout reads the Leases afresh, after a shard was acquired. Two replicas
+// with different numbers of shards each write before they read, so at least one
+// of them sees the other and backs off.
+func (c *Coordinator) checkLayout(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, c.requestTimeout())
+	defer cancel()
+	list, err := c.leases.List(ctx, metav1.ListOptions{LabelSelector: c.selector()})
+	if err != nil {
+		return err
+	}
+	known, _ := c.observer.snapshot()
+	now := time.Now()
+	for i := range list.Items {
+		s := sighting{&list.Items[i], now}
+		if old, ok := known[s.Name]; ok && old.ResourceVersion == s.ResourceVersion {
+			s = old
+		}
+		if shardsOf(s.Lease) != c.host.Shards && (s.is(roleLayout) || s.is(roleShard) && s.held(now)) {
+			return fmt.Errorf("the Lease %s is for %d shards, not %d", s.Name, shardsOf(s.Lease), c.host.Shards)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,183 @@
+package lease_test
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/internal/apirecord"
+	"github.com/tenantry/tenantry/internal/clustertest"
+	"github.com/tenantry/tenantry/internal/faults"
+)
+
+func statusWrites(replicas ...*replica) (n int) {
+	for _, r := range replicas {
+		n += r.requests.Count(apirecord.Resource("namespaces"), apirecord.Request.IsWrite, apirecord.Status(http.StatusOK))
+	}
+	return n
+}
+
+func TestReplicasShareEvenlyAndConditionsDoNotFlap(t *testing.T) {
+	t.Parallel()
+	// The Leases outlast the test, so every move here is a hand-over.
+	f := newFleet(t, clustertest.Shared(t), 10*time.Minute)
+	start := func(name string) *replica { return f.run(f.prepare(name, tenantry.Options{Conditions: true})) }
+	a := start("a")
+	assert.Equal(t, 16, a.shards(), "a lone replica is ready when it serves")
+	clustertest.EventuallyEqual(t, len(f.tenants), func() int { return statusWrites(a) })
+	b := start("b")
+	f.awaitShares([]*replica{a, b}, 8, 8)
+	c := start("c")
+	f.awaitShares([]*replica{a, b, c}, 5, 5, 6)
+	for _, tenant := range f.tenants {
+		assert.Regexp(t, `^a add(, a Moved, b add)?(, [ab] Moved, c add)?$`, f.historyOf(tenant))
+	}
+	require.NoError(t, a.stop())
+	f.awaitShares([]*replica{b, c}, 8, 8)
+	for _, tenant := range f.tenants {
+		assert.NotRegexp(t, `c Moved|Moved, a add`, f.historyOf(tenant))
+	}
+	assert.Equal(t, len(f.tenants), statusWrites(a, b, c))
+	assert.Len(t, f.leases(), 1+2+16)
+}
+
+// blockHandlers gives each tenant an object, and r a handler that ignores its
+// context until release is called.
+func blockHandlers(f *fleet, r *replica) (entered *sync.WaitGroup, release func()) {
+	entered, gate := &sync.WaitGroup{}, make(chan struct{})
+	for _, tenant := range f.tenants {
+		entered.Add(1)
+		_, err := f.env.Admin.CoreV1().ConfigMaps(tenant).Create(f.t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{})
+		require.NoError(f.t, err)
+	}
+	view, err := tenantry.Watch[*corev1.ConfigMap](r.Manager, tenantry.WatchOptions{})
+	require.NoError(f.t, err)
+	_, err = view.Handle("slow", func(context.Context, tenantry.Event[*corev1.ConfigMap]) error {
+		select {
+		case <-gate:
+		default:
+			entered.Done()
+			<-gate
+		}
+		return nil
+	})
+	require.NoError(f.t, err)
+	return entered, sync.OnceFunc(func() { close(gate) })
+}
+
+func TestATenantMovesOnlyAfterItsHandlersFinish(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, clustertest.Shared(t), 15*time.Second)
+	a := f.prepare("a", tenantry.Options{Shards: 2, Workers: 24, DrainTimeout: time.Minute})
+	entered, release := blockHandlers(f, a)
+	defer release()
+	f.run(a)
+	entered.Wait()
+	b := f.run(f.prepare("b", tenantry.Options{Shards: 2}))
+	clustertest.EventuallyEqual(t, 1, a.shards)
+	renewals := a.requests.Count(apirecord.Verb("update"))
+	clustertest.Eventually(t, "a goes on renewing", func() bool { return a.requests.Count(apirecord.Verb("update")) >= renewals+4 })
+	assert.Zero(t, b.shards())
+	release()
+	f.awaitShares([]*replica{a, b}, 1, 1)
+	for _, e := range a.Ledger() {
+		assert.False(t, b.Active(e.Tenant), "a still holds %s", e)
+	}
+}
+
+func TestACallThatNeverReturnsDelaysTheHandOverAndIsNamed(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, clustertest.Shared(t), short)
+	a := f.prepare("a", tenantry.Options{Shards: 2, Workers: 24, DrainTimeout: 2 * time.Second})
+	entered, release := blockHandlers(f, a)
+	defer release()
+	f.run(a)
+	entered.Wait()
+	f.mu.Lock()
+	clear(f.workers) // the overlap with a call that ignores cancellation is the point here
+	f.mu.Unlock()
+	b := f.run(f.prepare("b", tenantry.Options{Shards: 2}))
+	f.awaitShares([]*replica{a, b}, 1, 1)
+	assert.True(t, f.logged(a, "overstays", "slow in "))
+}
+
+func TestAReplicaThatCannotRenewStopsBeforeAPeerStarts(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, clustertest.Shared(t), short)
+	a, b := f.start("a"), f.start("b")
+	f.awaitShares([]*replica{a, b}, 8, 8)
+	late := make(chan struct{})
+	a.faults.Inject(faults.Hold(late), faults.Path("leases"))
+	a.faults.CutWatches(faults.Path("leases"))
+	f.awaitShares([]*replica{a, b}, 0, 16)
+	close(late)
+	f.awaitShares([]*replica{a, b}, 8, 8)
+}
+
+func TestADeletedLeaseRestsBeforeAnyoneWorks(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, clustertest.Shared(t), short)
+	a, b := f.start("a"), f.start("b")
+	f.awaitShares([]*replica{a, b}, 8, 8)
+	// a does not learn of it, and works on until its renewals are overdue.
+	heal := a.faults.Inject(faults.Cut, faults.Path("leases"))
+	a.faults.CutWatches(faults.Path("leases"))
+	require.NoError(t, f.env.Admin.CoordinationV1().Leases(f.namespace).DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	f.awaitShares([]*replica{a, b}, 0, 16)
+	heal()
+	f.awaitShares([]*replica{a, b}, 8, 8)
+	assert.Contains(t, f.leases(), "layout")
+}
+
+func TestAnotherNumberOfShardsWaitsUntilAllAreFree(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, clustertest.Shared(t), 10*time.Minute)
+	old := f.start("old")
+	fewer := f.run(f.prepare("fewer", tenantry.Options{Shards: 3}))
+	f.awaitShares([]*replica{old, fewer}, 0, 16)
+	assert.True(t, f.logged(fewer, "Waiting for the replicas with 16 shards"))
+	require.NoError(t, old.stop())
+	f.awaitShares([]*replica{fewer}, 3)
+	assert.Len(t, f.leases(), 1+1+3)
+
+	more := f.run(f.prepare("more", tenantry.Options{Shards: 5}))
+	require.NoError(t, fewer.stop())
+	f.awaitShares([]*replica{more}, 5)
+}
+
+func TestAnOutageStopsTheWorkAndItResumes(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, clustertest.Own(t), short)
+	a, b := f.run(f.prepare("a", tenantry.Options{Conditions: true})), f.run(f.prepare("b", tenantry.Options{Conditions: true}))
+	f.awaitShares([]*replica{a, b}, 8, 8)
+	clustertest.Eventually(t, "every condition is written", func() bool {
+		list, err := f.env.Admin.CoreV1().Namespaces().List(t.Context(), metav1.ListOptions{LabelSelector: f.set.Selector})
+		require.NoError(t, err)
+		return !slices.ContainsFunc(list.Items, func(ns corev1.Namespace) bool { return len(ns.Status.Conditions) == 0 })
+	})
+	f.env.Cluster.KillAPIServer()
+	clustertest.Eventually(t, "the work stops", func() bool { return len(a.Snapshot())+len(b.Snapshot()) == 0 })
+	assert.True(t, strings.HasSuffix(f.historyOf(f.tenants[0]), "Moved"))
+	before := statusWrites(a, b)
+	require.NoError(t, f.env.Cluster.StartAPIServer(t.Context()))
+	f.awaitShares([]*replica{a, b}, 8, 8)
+	assert.Equal(t, before, statusWrites(a, b))
+}
+
+func TestMissingRightsOnLeasesAreNamed(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, clustertest.Shared(t), short)
+	f.namespace += "-absent"
+	err := f.prepare("a", tenantry.Options{}).Run(t.Context())
+	assert.ErrorContains(t, err, `Coordination needs the namespace "`+f.namespace)
+}

@@ -1,0 +1,200 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/leaderelection"
+
+	"github.com/tenantry/tenantry/dispatch"
+	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry/leak"
+)
+
+// The values of the hand-over metric's label.
+const (
+	eventAcquired = "acquired"
+	eventReleased = "released"
+	eventLost     = "lost"
+)
+
+var (
+	errReassigned = errors.New("the shard is another replica's share")
+	errTaken      = errors.New("the Lease was deleted or is another's")
+	errUnrenewed  = errors.New("the Lease could not be renewed in time")
+)
+
+// term is one attempt to own a shard: acquire, work, stop, release.
+type term struct {
+	coordinator *Coordinator
+	index       int
+	from        *coordinationv1.Lease // as it was seen to be free, expired or ours
+	log         logr.Logger
+
+	work     context.Context // ends when the work must stop
+	end      context.CancelCauseFunc
+	renewing context.Context // ends when the Lease is no longer kept
+	lose     context.CancelCauseFunc
+	watchdog *time.Timer
+
+	acquired chan struct{}
+	epoch    atomic.Uint64
+	expiry   atomic.Pointer[time.Time] // the earliest that another replica could start
+	taken    atomic.Bool
+	done     atomic.Bool
+}
+
+func (c *Coordinator) newTerm(ctx context.Context, index int, from *coordinationv1.Lease) *term {
+	t := &term{coordinator: c, index: index, from: from, log: c.log.WithValues("shard", index), acquired: make(chan struct{})}
+	t.work, t.end = context.WithCancelCause(ctx)
+	// The elector's own messages repeat ours, once per attempt.
+	t.renewing, t.lose = context.WithCancelCause(logr.NewContext(context.WithoutCancel(ctx), logr.Discard()))
+	t.watchdog = time.AfterFunc(c.giveUpAfter(), func() { t.lose(errUnrenewed) })
+	return t
+}
+
+func (t *term) finished() bool { return t.done.Load() }
+
+// renewed counts from when the write was sent, since nobody can have seen it earlier.
+func (t *term) renewed(version uint64, sent time.Time) {
+	c := t.coordinator
+	t.expiry.Store(new(sent.Add(c.duration)))
+	left := time.Until(sent.Add(c.giveUpAfter()))
+	if t.watchdog.Reset(left); left <= 0 {
+		t.lose(errUnrenewed)
+	}
+	if t.epoch.CompareAndSwap(0, version) {
+		close(t.acquired)
+	}
+}
+
+// check ends the term if the watch shows that its Lease has gone.
+func (t *term) check(s sighting) {
+	epoch := t.epoch.Load()
+	if s.Lease == nil || s.UID != t.from.UID || epoch != 0 && versionOf(s.Lease) > epoch && holderOf(s.Lease) != t.coordinator.identity {
+		t.lose(errTaken)
+	}
+}
+
+func (t *term) run() {
+	c := t.coordinator
+	defer t.done.Store(true) // the coordinator's next tick may then try again
+	defer t.end(nil)
+	defer t.watchdog.Stop()
+	elected := make(chan struct{})
+	go func() {
+		defer close(elected)
+		t.lose(t.elect())
+	}()
+	t.serve()
+	stopped := t.stopWork()
+	lost := context.Cause(t.renewing)
+	t.lose(nil)
+	<-elected
+	// An elector's ReleaseOnCancel would do this before the work has stopped.
+	released := stopped && t.release()
+	switch {
+	case !t.taken.Load():
+	case lost == nil && released:
+		c.host.Metrics.HandOvers.WithLabelValues(eventReleased).Inc()
+		t.log.Info("Released the shard")
+	default:
+		c.host.Metrics.HandOvers.WithLabelValues(eventLost).Inc()
+		t.log.Error(lost, "Gave up the shard without a hand-over")
+	}
+}
+
+func (t *term) elect() error {
+	c := t.coordinator
+	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Lock: &lock{term: t}, LeaseDuration: c.duration, RenewDeadline: c.giveUpAfter(), RetryPeriod: c.renewEvery(),
+		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) {}, OnStoppedLeading: func() {}},
+	})
+	if err != nil {
+		return fmt.Errorf("cannot start the election: %w", err)
+	}
+	elector.Run(t.renewing)
+	return errUnrenewed
+}
+
+// serve returns when the work must stop, or should not start.
+func (t *term) serve() {
+	c := t.coordinator
+	defer context.AfterFunc(t.renewing, func() { t.end(context.Cause(t.renewing)) })()
+	select {
+	case <-t.work.Done():
+		return
+	case <-t.acquired:
+	}
+	if err := c.checkLayout(t.work); err != nil {
+		t.log.V(1).Info("Backing off from the shard", "cause", err.Error())
+		return
+	}
+	// A process that was paused must not start on a Lease from before the pause.
+	if t.renewing.Err() != nil || time.Until(*t.expiry.Load()) < c.duration-c.giveUpAfter() {
+		return
+	}
+	t.log.Info("Acquired the shard", "epoch", t.epoch.Load())
+	c.host.Metrics.HandOvers.WithLabelValues(eventAcquired).Inc()
+	c.host.Take(t.index, t.epoch.Load())
+	t.taken.Store(true)
+	c.poke()
+	<-t.work.Done()
+}
+
+// stopWork reports whether the shard's work ended in time. Work of an earlier
+// term counts too, so it is asked for even if this one never started.
+func (t *term) stopWork() bool {
+	h := t.coordinator.host
+	reason, deadline := part.Shutdown, h.DrainDeadline()
+	if cause := context.Cause(t.work); errors.Is(cause, errReassigned) || t.renewing.Err() != nil {
+		reason = part.Moved
+	}
+	if expiry := t.expiry.Load(); t.renewing.Err() != nil && expiry != nil && expiry.After(time.Now()) && expiry.Before(deadline) {
+		deadline = *expiry
+	}
+	timer := time.NewTimer(time.Until(deadline))
+	defer timer.Stop()
+	select {
+	case <-h.Table.Release(t.index, reason, deadline):
+		return true
+	case <-timer.C:
+	}
+	var names []string
+	for e := range h.Ledger.All() {
+		if (e.Kind == leak.Calls || e.Kind == leak.Goroutines) && e.Tenant != "" && h.ShardOf(e.Tenant) == t.index {
+			names = append(names, e.String())
+		}
+	}
+	t.log.Error(nil, "Work overstays the hand-over, so the Lease is left to expire", "overstaying", names)
+	return false
+}
+
+// release frees the Lease under an optimistic lock, so it cannot blank a successor's.
+func (t *term) release() bool {
+	c := t.coordinator
+	ctx, cancel := c.lastRequest(t.work)
+	defer cancel()
+	for failures := 1; ; failures++ {
+		l, err := c.leases.Get(ctx, t.from.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) || err == nil && holderOf(l) != c.identity {
+			return failures > 1 // the answer to an earlier try may have been lost
+		}
+		if err == nil {
+			l.Spec.HolderIdentity = nil
+			if _, err = c.leases.Update(ctx, l, metav1.UpdateOptions{}); err == nil {
+				return true
+			}
+		}
+		if failures == 3 || !dispatch.Sleep(ctx, dispatch.Backoff(failures)) {
+			return false
+		}
+	}
+}
