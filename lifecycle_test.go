@@ -269,3 +269,41 @@ func TestAThousandJoinsAndLeavesLeaveNothingBehind(t *testing.T) {
 	}
 	checkBaseline()
 }
+
+func TestACallThatIgnoresTheShutdownCostsOthersNoRemove(t *testing.T) {
+	f := setUp(t, tenantry.Options{Shards: 1, Workers: 1, DrainTimeout: 4 * time.Second})
+	first, j := f.tenants.Create(t, 1)[0], &journal{}
+	unblock := make(chan struct{})
+	defer close(unblock)
+	f.subscribe(j, tenantry.Subscriber{Name: "s", Timeout: time.Hour, Add: func(_ context.Context, t tenantry.Tenant) error {
+		if j.note(t.Name, "add"); t.Name != first {
+			<-unblock
+		}
+		return nil
+	}})
+	stop := f.start()
+	second := f.tenants.Create(t, 1)[0]
+	j.await(t, second, "add")
+	assert.ErrorContains(t, stop(), "s in "+second)
+	assert.Equal(t, []string{"add", "s remove Shutdown"}, j.of(first))
+}
+
+func TestTheStaticListChangesWhileRunning(t *testing.T) {
+	f := setUp(t, tenantry.Options{})
+	labelled, plain, j := f.tenants.Create(t, 1)[0], f.tenants.CreateOthers(t, 1)[0], &journal{}
+	f.subscribe(j, tenantry.Subscriber{Name: "s"})
+	f.start()
+	for _, name := range []string{labelled, plain} {
+		added, err := f.AddNamespace(name)
+		require.NoError(t, err)
+		assert.True(t, added)
+	}
+	f.awaitPhase(tenantry.PhaseActive, plain)
+	assert.NotEmpty(t, f.status(plain).UID)
+	assert.True(t, f.RemoveNamespace(labelled) && f.RemoveNamespace(plain))
+	assert.False(t, f.RemoveNamespace(plain))
+	j.await(t, plain, "s add", "s remove Deselected")
+	assert.Equal(t, []string{"s add"}, j.of(labelled), "it still matches the selector")
+	_, err := f.AddNamespace("../x")
+	assert.ErrorContains(t, err, "bad namespace name")
+}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantry/tenantry/dispatch"
@@ -94,6 +95,19 @@ func New(config *rest.Config, options Options) (*Manager, error) {
 // Ready closes when every tenant found at start is active, has failed, or waits
 // for something outside the process. One bad tenant cannot hold it.
 func (m *Manager) Ready() <-chan struct{} { return m.ready }
+
+// AddNamespace adds a name to Options.Namespaces, also while running, and reports
+// whether it is new there. It changes this process only.
+func (m *Manager) AddNamespace(name string) (added bool, err error) {
+	if why := validation.IsDNS1123Label(name); len(why) > 0 {
+		return false, fmt.Errorf("tenantry: bad namespace name %q: %s", name, why[0])
+	}
+	return m.discovery.List(name), nil
+}
+
+// RemoveNamespace takes a name out of Options.Namespaces, and reports whether it
+// was there. Unless it matches the Selector, the tenant leaves as Deselected.
+func (m *Manager) RemoveNamespace(name string) (removed bool) { return m.discovery.Unlist(name) }
 
 // RESTConfig returns a config for clients that share the Manager's connections,
 // rate limit and request metrics. They work until Run returns.

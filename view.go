@@ -85,8 +85,35 @@ func (v *View[T]) Get(namespace, name string) (T, error) { return v.inner.Get(na
 // namespace lists every tenant that has synced.
 func (v *View[T]) List(namespace string) ([]T, error) { return v.inner.List(namespace) }
 
+// AddIndex adds an index over the objects of every tenant, present and future.
+// values must be pure: it runs when the index is read, for what has changed since.
+func (v *View[T]) AddIndex(name string, values func(T) []string) error {
+	if values == nil {
+		return fmt.Errorf("tenantry: index %q is nil", name)
+	}
+	return v.inner.AddIndex(name, values)
+}
+
+// ByIndex is List for the objects that have a value in an index.
+func (v *View[T]) ByIndex(namespace, index, value string) ([]T, error) {
+	return v.inner.ByIndex(namespace, index, value)
+}
+
+// Narrow returns a view of the objects that also match a label and a field
+// selector, either of which may be empty. It filters in the process and opens no
+// watch, and any string, number or boolean field will do. To its handlers, an
+// object that stops matching is deleted. It has its own indexes and its own Close.
+func (v *View[T]) Narrow(labelSelector, fieldSelector string) (*View[T], error) {
+	inner, err := v.inner.Narrow(labelSelector, fieldSelector)
+	if err != nil {
+		return nil, err
+	}
+	return &View[T]{inner}, nil
+}
+
 // Synced closes once each tenant that was there when the watch began has synced,
-// has failed, or waits for something outside the process.
+// has failed, or waits for something outside the process. It stays open while a
+// load that all tenants share is failing, or the kind is not served.
 func (v *View[T]) Synced() <-chan struct{} { return v.inner.Synced() }
 
 // Close ends the view and its handlers, and the watches unless another view shares them.

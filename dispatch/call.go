@@ -23,13 +23,13 @@ func (s *Slot) Call(ctx context.Context, timeout time.Duration, fn func(context.
 		// The margin lets a call that honours its context return in peace.
 		margin := min(timeout/4, 250*time.Millisecond)
 		watchdog := time.AfterFunc(timeout+margin, func() {
-			s.release()
+			s.Release()
 			overdue()
 		})
 		defer func() {
 			// A watchdog that has fired must not free the slot under the worker's next task.
 			if !watchdog.Stop() {
-				s.release()
+				s.Release()
 			}
 		}()
 	}

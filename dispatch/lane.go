@@ -97,7 +97,7 @@ func (l *Lane) hire() {
 
 func (l *Lane) work(next waiting) {
 	slot := &Slot{lane: l}
-	defer slot.release() // deferred, because user code may call runtime.Goexit
+	defer slot.Release() // deferred, because user code may call runtime.Goexit
 	for more := true; more; next, more = slot.next() {
 		l.pool.delayed(time.Since(next.since).Seconds())
 		next.task.Run(slot)
@@ -119,7 +119,8 @@ func (s *Slot) next() (waiting, bool) {
 	return s.lane.queue.Pop()
 }
 
-func (s *Slot) release() {
+// Release gives the slot to another worker, while its task is still running.
+func (s *Slot) Release() {
 	s.lane.mu.Lock()
 	defer s.lane.mu.Unlock()
 	if !s.released {

@@ -103,8 +103,8 @@ func (s *source[T]) backfill(ctx context.Context, namespace string, buckets []*b
 			l.commit = func(resourceVersion string) {
 				s.mu.Lock()
 				defer s.mu.Unlock()
-				if floor, _ := parseVersion(resourceVersion); s.generation == generation {
-					l.replace(floor)
+				if s.generation == generation {
+					l.replace(resourceVersion, true)
 				}
 			}
 			return l
@@ -114,7 +114,7 @@ func (s *source[T]) backfill(ctx context.Context, namespace string, buckets []*b
 		}
 		yieldOnce()
 		s.host.Feeds.Wait(ctx, retry, err, func(h part.Health) {
-			s.logFailure(namespace, h)
+			s.announce(namespace, h)
 			for _, b := range buckets {
 				b.edit(func() {
 					if !b.loaded {

@@ -26,6 +26,7 @@ type bucket[T Object] struct {
 	bad     map[string]error     // objects whose latest version cannot be decoded
 	early   map[string]update[T] // the latest event per object, while its backfill is on its way
 	floor   uint64               // events up to this version were in its backfill
+	version uint64               // the newest that it has seen
 	loaded  bool
 	synced  bool // loaded and watched: reads may be served
 	closed  bool
@@ -33,6 +34,9 @@ type bucket[T Object] struct {
 	filling part.Health // of its backfill
 	report  func(part.Health)
 	post    *post[T] // nil until its handlers start
+
+	projections map[*lens[T]]*projection[T]
+	followers   []follower
 
 	// Guarded by the source's lock.
 	opened bool
@@ -61,10 +65,10 @@ func (b *bucket[T]) event(u update[T]) {
 	}
 }
 
-// replace makes the bucket equal to a list. If the stream ran on meanwhile, floor
-// is the list's version: later events are kept on top of it, and earlier ones
-// that are still on their way are ignored.
-func (b *bucket[T]) replace(list []update[T], floor uint64) {
+// replace makes the bucket equal to a list. If the stream ran on meanwhile, the
+// two are merged: later events are kept on top of the list, and earlier ones that
+// are still on their way are ignored.
+func (b *bucket[T]) replace(list []update[T], version uint64, merge bool) {
 	b.stripe.mu.Lock()
 	defer b.stripe.mu.Unlock()
 	if b.closed {
@@ -85,17 +89,21 @@ func (b *bucket[T]) replace(list []update[T], floor uint64) {
 	for _, u := range list {
 		b.apply(u)
 	}
-	for _, u := range b.early {
-		if floor != 0 && u.version > floor {
-			b.apply(u)
+	if b.version, b.floor = version, 0; merge {
+		b.floor = version
+		for _, u := range b.early {
+			if u.version > version {
+				b.apply(u)
+			}
 		}
 	}
-	b.early, b.floor, b.loaded, b.filling = nil, floor, true, part.Health{}
+	b.early, b.loaded, b.filling = nil, true, part.Health{}
 	b.publish()
 }
 
 func (b *bucket[T]) apply(u update[T]) {
 	previous := b.objects[u.name]
+	b.version = max(b.version, u.version)
 	delete(b.bad, u.name)
 	switch {
 	case u.deleted && previous == nil:
@@ -122,6 +130,7 @@ func (b *bucket[T]) apply(u update[T]) {
 }
 
 func (b *bucket[T]) changed(name string, previous, next *item[T], deleted bool) {
+	b.project(name)
 	if b.post != nil && !b.post.draining {
 		for _, box := range b.post.boxes {
 			box.put(name, previous, next, deleted)
@@ -147,7 +156,14 @@ func (b *bucket[T]) edit(change func()) {
 
 // publish reports under the lock, so that reports arrive in order.
 func (b *bucket[T]) publish() {
-	b.synced = b.synced || b.loaded && b.stream.Ready
+	if !b.synced && b.loaded && b.stream.Ready {
+		b.synced = true
+		for _, f := range b.followers {
+			if !isClosed(f.synced) {
+				close(f.synced)
+			}
+		}
+	}
 	if b.report == nil || b.closed {
 		return
 	}

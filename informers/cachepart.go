@@ -43,13 +43,18 @@ func (s *source[T]) reserve(namespace string) {
 // closeBucket drops a bucket's objects without telling any handler: leaving is
 // not deletion.
 func (s *source[T]) closeBucket(b *bucket[T], done func()) {
+	var followers []follower
+	b.edit(func() { b.closed, followers, b.followers = true, b.followers, nil })
+	for _, f := range followers {
+		f.onClose()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.size--
 	delete(s.waiting, b)
 	b.edit(func() {
 		delete(b.stripe.buckets, b.name)
-		b.closed, b.objects, b.early, b.bad = true, nil, nil, nil
+		b.objects, b.early, b.bad, b.projections = nil, nil, nil, nil
 	})
 	if s.size == 0 {
 		select {

@@ -105,7 +105,7 @@ func (p *post[T]) publish() {
 	for _, box := range p.boxes {
 		if box.overdue {
 			r := box.registration
-			h.Err = fmt.Errorf("handler %q has not returned, though its timeout of %s has passed", r.name, r.timeout)
+			h.Stuck, h.Err = true, fmt.Errorf("handler %q has not returned, though its timeout of %s has passed", r.name, r.timeout)
 		}
 	}
 	p.report(h)

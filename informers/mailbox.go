@@ -184,7 +184,7 @@ func (m *mailbox[T]) Run(slot *dispatch.Slot) {
 		failed := err != nil && ctx.Err() == nil
 		r.series.Observe(time.Since(start).Seconds(), failed, retry)
 		if failed {
-			r.source.host.Log.Error(err, "Handler failed", "handler", r.name, "tenant", d.tenant.Name, "object", c.name)
+			r.log.Error(err, "Handler failed", "handler", r.name, "tenant", d.tenant.Name, "object", c.name)
 		}
 		again := err != nil && !part.IsPermanent(err)
 		lock.Lock()

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/go-logr/logr"
+
 	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/internal/metrics"
 	"github.com/tenantry/tenantry/internal/part"
@@ -32,9 +34,11 @@ type registration[T Object] struct {
 	serial        bool       // one call at a time over all shards
 	only          *bucket[T] // nil for every tenant
 	deleteOnLeave bool
+	log           *logr.Logger // the manager's if nil
 
 	lanes  []*dispatch.Lane // one per shard, or a single one if serial
 	series metrics.Call
+	resync *time.Timer // guarded by the source's lock
 
 	listing atomic.Bool  // tenants that start now are part of the first list
 	initial atomic.Int64 // events of the first list that are not handled, plus one while listing
@@ -49,8 +53,11 @@ type registration[T Object] struct {
 func (s *source[T]) register(r *registration[T]) {
 	r.source, r.series = s, s.host.Metrics.Call(r.name, "handle")
 	r.synced, r.closing, r.done = make(chan struct{}), make(chan struct{}), make(chan struct{})
+	if r.log == nil {
+		r.log = &s.host.Log
+	}
 	if r.serial {
-		r.lanes = append(r.lanes, s.host.Table.Lane(0, 1))
+		r.lanes = append(r.lanes, s.host.Table.Lane(s.host.ShardOf(r.name), 1))
 	} else {
 		for i := range s.stripes {
 			r.lanes = append(r.lanes, s.host.Table.Lane(i, s.host.Workers))
@@ -62,24 +69,11 @@ func (s *source[T]) register(r *registration[T]) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.registrations = append(s.registrations, r)
-	r.eachBucket(r.attach)
-}
-
-// eachBucket visits the buckets that the handler covers, under their stripes' locks.
-func (r *registration[T]) eachBucket(visit func(*bucket[T])) {
-	buckets := []*bucket[T]{r.only}
-	if r.only == nil {
-		buckets = r.source.buckets()
-	}
-	for _, b := range buckets {
-		b.stripe.mu.Lock()
-		visit(b)
-		b.stripe.mu.Unlock()
-	}
+	s.eachOf(r.only, r.attach)
 }
 
 func (r *registration[T]) eachBox(visit func(*mailbox[T])) {
-	r.eachBucket(func(b *bucket[T]) {
+	r.source.eachOf(r.only, func(b *bucket[T]) {
 		if b.post == nil {
 			return
 		}
@@ -104,6 +98,9 @@ func (r *registration[T]) attach(b *bucket[T]) {
 			r.initial.Add(1)
 		}
 	}
+	if r.only != nil {
+		r.listed()
+	}
 }
 
 func (r *registration[T]) lane(b *bucket[T]) *dispatch.Lane {
@@ -114,6 +111,10 @@ func (r *registration[T]) lane(b *bucket[T]) *dispatch.Lane {
 func (r *registration[T]) endListing() {
 	r.source.mu.Lock()
 	defer r.source.mu.Unlock()
+	r.listed()
+}
+
+func (r *registration[T]) listed() {
 	if r.listing.Swap(false) && r.initial.Add(-1) == 0 {
 		close(r.synced)
 	}
@@ -143,7 +144,9 @@ func (r *registration[T]) close() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.registrations = slices.DeleteFunc(s.registrations, func(other *registration[T]) bool { return other == r })
-		close(r.closing)
+		if close(r.closing); r.resync != nil {
+			r.resync.Stop()
+		}
 		r.eachBox((*mailbox[T]).abort)
 		r.detached()
 	})

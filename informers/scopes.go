@@ -55,9 +55,10 @@ func (l *load[T]) Add(o *wire.Object) {
 
 func (l *load[T]) Commit(resourceVersion string) { l.commit(resourceVersion) }
 
-func (l *load[T]) replace(floor uint64) {
+func (l *load[T]) replace(resourceVersion string, merge bool) {
+	version, _ := parseVersion(resourceVersion)
 	for _, target := range l.lists {
-		target.bucket.replace(target.updates, floor)
+		target.bucket.replace(target.updates, version, merge)
 	}
 }
 
@@ -96,7 +97,7 @@ func (c *clusterSink[T]) Load() feed.Load {
 	l.commit = func(resourceVersion string) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		l.replace(0)
+		l.replace(resourceVersion, false)
 		_, s.ordered = parseVersion(resourceVersion)
 		s.relisting = false
 		clear(s.waiting)
@@ -135,6 +136,7 @@ func (s *source[T]) servePerTenant() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.mode, s.health = perTenant, part.Health{}
+	s.serving()
 	s.generation++
 	clear(s.waiting)
 	for _, b := range s.buckets() {
@@ -157,7 +159,7 @@ type tenantSink[T Object] struct {
 
 func (t tenantSink[T]) Load() feed.Load {
 	l := t.s.newLoad(t.b)
-	l.commit = func(string) { l.replace(0) }
+	l.commit = func(resourceVersion string) { l.replace(resourceVersion, false) }
 	return l
 }
 
@@ -168,6 +170,6 @@ func (t tenantSink[T]) Event(deleted bool, o *wire.Object) {
 }
 
 func (t tenantSink[T]) Health(h part.Health) {
-	t.s.logFailure(t.b.name, h)
+	t.s.announce(t.b.name, h)
 	t.b.edit(func() { t.b.stream = h })
 }

@@ -3,10 +3,13 @@ package informers
 import (
 	"context"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 
+	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/internal/feed"
 	"github.com/tenantry/tenantry/internal/host"
 	"github.com/tenantry/tenantry/internal/kube"
@@ -38,13 +41,14 @@ type source[T Object] struct {
 	clusterScoped atomic.Bool
 	closed        chan struct{} // when its last view is
 	emptied       chan struct{} // signalled when its last bucket goes
-	synced        chan struct{} // when every tenant found at its start has had a first attempt
+	synced        chan struct{} // see View.Synced
 
 	mu            sync.Mutex // guards all below; events and reads never take it
 	ctx           context.Context
 	mode          mode
 	health        part.Health // of discovery, then of the cluster-wide feed
-	firstAttempt  func()      // ends the wait of a cluster-scoped kind
+	serving       func()      // says that the shared load is done, or that there is none
+	onFailures    map[*failureHandler]struct{}
 	registrations []*registration[T]
 	backfills[T]
 }
@@ -110,6 +114,13 @@ func newSource[T Object](h *host.Host, k *kind, key string) (*source[T], error) 
 // Name is the source's name in metrics, statuses and the ledger.
 func (s *source[T]) Name() string { return s.name }
 
+// retain adds a view to a source that has one.
+func (s *source[T]) retain() {
+	s.host.Sources.Lock()
+	defer s.host.Sources.Unlock()
+	s.views++
+}
+
 func (s *source[T]) release() {
 	s.host.Sources.Lock()
 	defer s.host.Sources.Unlock()
@@ -122,16 +133,16 @@ func (s *source[T]) release() {
 
 func (s *source[T]) run(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
-	attempted, firstAttempt := context.WithCancel(ctx)
+	served, serving := context.WithCancel(ctx)
 	s.mu.Lock()
-	s.ctx, s.firstAttempt = ctx, firstAttempt
+	s.ctx, s.serving = ctx, serving
 	s.mu.Unlock()
 	s.host.Go(func(context.Context) {
 		await(ctx, s.closed)
 		cancel()
 	})
 	s.host.Go(func(context.Context) {
-		if await(ctx, s.host.Assigned) && await(ctx, attempted.Done()) && s.host.Table.Await(ctx, s.cache) {
+		if await(ctx, s.host.Assigned) && await(ctx, served.Done()) && s.host.Table.Await(ctx, s.cache) {
 			close(s.synced)
 		}
 	})
@@ -161,8 +172,6 @@ func (s *source[T]) serve(ctx context.Context) {
 	if !s.resource.Namespaced {
 		s.clusterScoped.Store(true)
 		s.reserve("")
-	} else {
-		s.firstAttempt()
 	}
 	if s.kind.Scope != ScopeNamespaced || !s.resource.Namespaced {
 		s.serveClusterWide(ctx)
@@ -186,7 +195,7 @@ func (s *source[T]) resolve(ctx context.Context) bool {
 
 // setHealth passes on a state that all tenants share.
 func (s *source[T]) setHealth(h part.Health) {
-	s.logFailure("", h)
+	s.announce("", h)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	unchanged := h.Err == nil && s.health.Err == nil && h.Ready == s.health.Ready && h.Waiting == s.health.Waiting
@@ -200,12 +209,42 @@ func (s *source[T]) setHealth(h part.Health) {
 			s.startHandlers(b, part.Tenant{}, nil)
 		}
 	}
-	s.firstAttempt()
+	if h.Ready {
+		s.serving()
+	}
 }
 
-func (s *source[T]) logFailure(tenant string, h part.Health) {
-	if h.Err != nil {
-		s.host.Log.Error(h.Err, "Watch failed", "source", s.name, "tenant", tenant, "failures", h.Failures)
+type failureHandler func(ctx context.Context, tenant string, err error)
+
+// onFailure has handler told of failed loads and watches, until stop is called.
+func (s *source[T]) onFailure(handler failureHandler) (stop func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.onFailures == nil {
+		s.onFailures = map[*failureHandler]struct{}{}
+	}
+	s.onFailures[&handler] = struct{}{}
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.onFailures, &handler)
+	}
+}
+
+// announce passes on a failure. No lock may be held.
+func (s *source[T]) announce(tenant string, h part.Health) {
+	if h.Err == nil {
+		return
+	}
+	s.host.Log.Error(h.Err, "Watch failed", "source", s.name, "tenant", tenant, "failures", h.Failures)
+	s.mu.Lock()
+	ctx, handlers := s.ctx, slices.Collect(maps.Keys(s.onFailures))
+	s.mu.Unlock()
+	for _, handler := range handlers {
+		_ = dispatch.Guard(ctx, func(ctx context.Context) error { // which logs a panic
+			(*handler)(ctx, tenant, h.Err)
+			return nil
+		})
 	}
 }
 
@@ -235,6 +274,19 @@ func (s *source[T]) each(visit func(*bucket[T])) {
 func (s *source[T]) buckets() (all []*bucket[T]) {
 	s.each(func(b *bucket[T]) { all = append(all, b) })
 	return all
+}
+
+// eachOf visits one bucket, or all if only is nil, under its stripe's write lock.
+func (s *source[T]) eachOf(only *bucket[T], visit func(*bucket[T])) {
+	buckets := []*bucket[T]{only}
+	if only == nil {
+		buckets = s.buckets()
+	}
+	for _, b := range buckets {
+		b.stripe.mu.Lock()
+		visit(b)
+		b.stripe.mu.Unlock()
+	}
 }
 
 // entries is the source's account in the ledger.

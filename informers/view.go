@@ -1,15 +1,11 @@
 package informers
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/tenantry/tenantry/internal/host"
 	"github.com/tenantry/tenantry/internal/part"
@@ -18,10 +14,12 @@ import (
 // View is one user's handle on a source. Package tenantry documents its methods.
 type View[T Object] struct {
 	source *source[T]
+	lens   *lens[T]
 	closed atomic.Bool
 
-	mu      sync.Mutex // guards onClose and the change of closed
-	onClose map[*func()]struct{}
+	mu        sync.Mutex // guards onClose, informers and the change of closed
+	onClose   map[*func()]struct{}
+	informers map[string]*informer[T] // by namespace; "" for all tenants
 }
 
 // Watch returns a view of the source that o describes.
@@ -30,147 +28,31 @@ func Watch[T Object](h *host.Host, o Options) (*View[T], error) {
 	if err != nil {
 		return nil, err
 	}
-	return &View[T]{source: s}, nil
+	return newView(s, nil), nil
 }
 
-// Synced closes once each tenant that was there at the source's start has synced,
-// failed, or is waiting for something outside the process.
-func (v *View[T]) Synced() <-chan struct{} { return v.source.synced }
-
-// Get returns one object.
-func (v *View[T]) Get(namespace, name string) (T, error) {
-	var none T
-	s := v.source
-	if s.clusterScoped.Load() {
-		namespace = ""
-	}
-	st := s.stripeOf(namespace)
-	st.mu.RLock()
-	b := st.buckets[namespace]
-	if b == nil || !b.synced || v.closed.Load() {
-		st.mu.RUnlock()
-		return none, v.unavailable(namespace, b != nil)
-	}
-	it := b.objects[name]
-	var err error
-	if len(b.bad) > 0 {
-		err = b.bad[name]
-	}
-	st.mu.RUnlock()
-	switch {
-	case err != nil:
-		return none, err
-	case it == nil:
-		return none, apierrors.NewNotFound(s.resource.GroupResource(), name)
-	}
-	return s.object(it)
+func newView[T Object](s *source[T], f filter) *View[T] {
+	return &View[T]{source: s, lens: newLens(s, f, nil), informers: map[string]*informer[T]{}}
 }
 
-// unavailable says why a namespace cannot be read.
-func (v *View[T]) unavailable(namespace string, hasBucket bool) error {
-	s, cause := v.source, ErrNotTenant
-	switch {
-	case v.closed.Load():
-		cause = ErrClosed
-	case hasBucket || !isClosed(s.host.Discovered), namespace == "" && !isClosed(s.synced):
-		cause = ErrNotSynced
-	default:
-		if standing := s.host.Table.Standing(namespace); standing.Selected && standing.Owned {
-			cause = ErrNotSynced
-		}
+// Narrow returns a view of the objects that also match two more selectors.
+func (v *View[T]) Narrow(labelSelector, fieldSelector string) (*View[T], error) {
+	f, err := v.lens.filter.narrow(v.source.kind, labelSelector, fieldSelector)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.closed.Load() {
+		err = ErrClosed
 	}
-	return fmt.Errorf("cannot read %s in namespace %q: %w", s.name, namespace, cause)
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
-// readable returns the buckets that a read of a namespace covers: its own, or
-// for the empty name those of all the tenants that have synced.
-func (v *View[T]) readable(namespace string) ([]*bucket[T], error) {
-	s := v.source
-	if s.clusterScoped.Load() {
-		namespace = ""
-	} else if namespace == "" && isClosed(s.synced) && !v.closed.Load() {
-		return s.syncedBuckets(), nil
-	}
-	st := s.stripeOf(namespace)
-	st.mu.RLock()
-	b := st.buckets[namespace]
-	synced := b != nil && b.synced
-	st.mu.RUnlock()
-	if !synced || v.closed.Load() {
-		return nil, v.unavailable(namespace, b != nil)
-	}
-	return []*bucket[T]{b}, nil
-}
-
-func (s *source[T]) syncedBuckets() (synced []*bucket[T]) {
-	s.each(func(b *bucket[T]) {
-		if b.synced {
-			synced = append(synced, b)
-		}
-	})
-	slices.SortFunc(synced, func(a, b *bucket[T]) int { return cmp.Compare(a.name, b.name) })
-	return synced
-}
-
-type named[T Object] struct {
-	name string
-	item *item[T]
-}
-
-// items copies a bucket's contents. ok is false if the tenant has left since it was found.
-func (b *bucket[T]) items() (items []named[T], ok bool, unreadable error) {
-	b.stripe.mu.RLock()
-	defer b.stripe.mu.RUnlock()
-	items = make([]named[T], 0, len(b.objects))
-	for name, it := range b.objects {
-		items = append(items, named[T]{name, it})
-	}
-	return items, !b.closed, b.unreadable()
-}
-
-// List returns a namespace's objects, in order of name.
-func (v *View[T]) List(namespace string) ([]T, error) {
-	return v.collect(namespace, (*bucket[T]).items)
-}
-
-func (v *View[T]) collect(namespace string, pick func(*bucket[T]) ([]named[T], bool, error)) ([]T, error) {
-	buckets, err := v.readable(namespace)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("tenantry: cannot narrow %s: %w", v.source.name, err)
 	}
-	if v.source.clusterScoped.Load() {
-		namespace = ""
-	}
-	objects := []T{}
-	for _, b := range buckets {
-		items, ok, err := pick(b)
-		switch {
-		case !ok && b.name == namespace:
-			return nil, v.unavailable(namespace, false)
-		case err != nil && b.name == namespace: // one tenant's bad object does not spoil a list of all
-			return nil, err
-		}
-		slices.SortFunc(items, func(a, b named[T]) int { return cmp.Compare(a.name, b.name) })
-		objects = slices.Grow(objects, len(items))
-		for _, n := range items {
-			object, err := v.source.object(n.item)
-			if err != nil {
-				return nil, err
-			}
-			objects = append(objects, object)
-		}
-	}
-	return objects, nil
+	v.source.retain()
+	return newView(v.source, f), nil
 }
+
+// Synced closes once the source is served, and each tenant that was there at its
+// start has synced, has failed, or waits for something outside the process.
+func (v *View[T]) Synced() <-chan struct{} { return v.source.synced }
 
 // Handle registers a handler. stop ends it without waiting, and done closes once
 // its last call has returned.
@@ -180,11 +62,22 @@ func (v *View[T]) Handle(name string, handle func(ctx context.Context, t part.Te
 	}
 	r := &registration[T]{name: name, timeout: part.DefaultTimeout}
 	r.deliver = func(ctx context.Context, d delta[T]) (bool, error) {
-		object, err := v.source.object(d.now)
+		object, shown, err := v.lens.typed(d.now)
 		if err != nil {
 			return false, err
 		}
-		return false, handle(ctx, d.tenant, object, d.deleted)
+		if shown && (!d.deleted || len(v.lens.filter) == 0) {
+			return false, handle(ctx, d.tenant, object, d.deleted)
+		}
+		// To a narrowed view, an object that stops matching is deleted.
+		old, wasShown, err := v.lens.typed(d.old)
+		if !wasShown {
+			return false, err
+		}
+		if shown {
+			old = object
+		}
+		return !d.deleted, handle(ctx, d.tenant, old, true)
 	}
 	if stop, err = v.register(r); err != nil {
 		return nil, nil, err
@@ -229,6 +122,7 @@ func (v *View[T]) Close() {
 		(*release)()
 	}
 	if !wasClosed {
+		v.lens.discard()
 		v.source.release()
 	}
 }

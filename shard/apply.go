@@ -159,7 +159,7 @@ func (s *shard) report(m *member, p *partState, h part.Health) {
 	p.waiting = h.Waiting
 	// An outage hides an earlier failure, but does not cure it.
 	if h.Waiting == "" {
-		p.err, p.failures = h.Err, int32(h.Failures)
+		p.err, p.failures, p.wedged = h.Err, int32(h.Failures), h.Stuck
 	}
 	s.loop.Wake(m.ns.Name)
 }

@@ -40,6 +40,7 @@ type call struct {
 	// Guarded by the shard's lock.
 	cancel    context.CancelFunc // nil until it runs
 	saw       *Namespace         // as it was when the call began
+	slot      *dispatch.Slot
 	cancelled bool
 	overdue   bool
 }
@@ -61,6 +62,19 @@ func (c *call) abort() {
 	}
 }
 
+// evictSoon frees the slot of a running call that ignores a hand-over, so that
+// the shard's other tenants still get their Stop before the deadline.
+func (c *call) evictSoon() {
+	s := c.shard
+	time.AfterFunc(s.table.config.DrainTimeout/4, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if c.part.call == c {
+			c.slot.Release()
+		}
+	})
+}
+
 // Run makes the call, on a worker.
 func (c *call) Run(slot *dispatch.Slot) {
 	s, m, p := c.shard, c.member, c.part
@@ -70,6 +84,7 @@ func (c *call) Run(slot *dispatch.Slot) {
 		return // the visit that the exit causes withdraws it
 	}
 	start, retry := time.Now(), p.failures > 0
+	c.slot = slot
 	var ctx context.Context
 	if m.hurried() {
 		ctx, c.cancel = context.WithDeadline(s.table.ctx, m.exit.deadline)

@@ -79,6 +79,7 @@ type partState struct {
 	failures int32     // in a row
 	crashes  int32     // panics in its goroutines since the last periodic resync
 
+	wedged    bool // resources only: it reports that it is stuck
 	reserved  bool // resources only
 	stale     bool // resources only: the Namespace changed since Reserve
 	started   bool // Start or Open was called

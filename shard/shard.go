@@ -176,6 +176,11 @@ func (s *shard) release(reason part.Reason, deadline time.Time) <-chan struct{} 
 		}
 		m.exit.deadline = deadline
 		s.hurried++
+		for _, p := range m.parts {
+			if p.call != nil && p.call.slot != nil {
+				p.call.evictSoon()
+			}
+		}
 		if m.exit.endDrain != nil {
 			m.exit.endDrain()
 		}

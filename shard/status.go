@@ -60,7 +60,7 @@ const (
 )
 
 func (p *partState) stuck() bool {
-	return !p.stopped && (p.failures >= stuckAfter || p.call != nil && p.call.overdue)
+	return !p.stopped && (max(p.failures, p.crashes) >= stuckAfter || p.wedged || p.call != nil && p.call.overdue)
 }
 
 func (m *member) health() (degraded, stuck bool) {

@@ -108,6 +108,42 @@ func (d *Discovery) Start(ctx context.Context) error {
 	return nil
 }
 
+// List adds a namespace to the static list, and reports whether it is new there.
+func (d *Discovery) List(name string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.listed[name] {
+		return false
+	}
+	d.listed[name] = true
+	switch r, known := d.records[name]; {
+	case known:
+		d.host.Table.Want(r.namespace)
+	case d.host.WatchesNamespaces:
+		// Nothing is kept of other namespaces, so it takes a load to find this one.
+		if !d.host.Member(name) { // one that is still leaving would take this for its deletion
+			d.host.Table.Want(shard.Namespace{Name: name, Missing: true})
+		}
+		d.feed.Reload()
+	default:
+		d.host.Table.Want(shard.Namespace{Name: name})
+	}
+	return true
+}
+
+// Unlist takes a namespace off the static list, and reports whether it was on it.
+func (d *Discovery) Unlist(name string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.listed[name] {
+		return false
+	}
+	if delete(d.listed, name); !d.records[name].matches {
+		d.host.Table.Drop(name, part.Deselected)
+	}
+	return true
+}
+
 // Record returns what is known of a Namespace object.
 func (d *Discovery) Record(namespace string) (Record, bool) {
 	d.mu.RLock()

@@ -88,5 +88,6 @@ type Health struct {
 	Ready    bool
 	Err      error  // the last failure, until a success
 	Failures int    // in a row
+	Stuck    bool   // whatever Failures says
 	Waiting  string // something outside the process that it waits for
 }

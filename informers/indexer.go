@@ -1,0 +1,234 @@
+package informers
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"sync/atomic"
+
+	"k8s.io/client-go/tools/cache"
+)
+
+var errReadOnly = errors.New("the store is shared with other views and follows the server alone; write to the API instead")
+
+// indexer is a cache.Indexer over the buckets that a lens covers.
+type indexer[T Object] struct {
+	view      *View[T]
+	lens      *lens[T]
+	namespace string // of a one-tenant informer
+	bookmark  atomic.Uint64
+}
+
+// buckets returns the synced buckets that it covers, or only that of a namespace.
+func (x *indexer[T]) buckets(namespace string) []*bucket[T] {
+	if namespace == "" && x.namespace == "" && !x.view.closed.Load() {
+		return x.view.source.syncedBuckets()
+	}
+	if namespace == "" {
+		namespace = x.namespace
+	}
+	if b, err := x.bucket(namespace); err == nil {
+		return []*bucket[T]{b}
+	}
+	return nil
+}
+
+func (x *indexer[T]) bucket(namespace string) (*bucket[T], error) {
+	b, err := x.view.bucket(namespace)
+	if x.namespace != "" && (namespace != x.namespace || err == nil && b != x.lens.only) {
+		return nil, fmt.Errorf("cannot read namespace %q from the informer of one membership of %q: %w", namespace, x.namespace, ErrNotTenant)
+	}
+	return b, err
+}
+
+func keyOf(namespace, name string) string { return cache.NewObjectName(namespace, name).String() }
+
+// emit passes on the object of each row, or of each item if the rows have none.
+func (x *indexer[T]) emit(b *bucket[T], rows map[string]*row[T], visit func(namespace, name string, object any)) {
+	for name, r := range rows {
+		object := r.transformed
+		if object == nil {
+			object = x.lens.show(&optics{}, r.item)
+		}
+		if object != nil {
+			visit(b.name, name, object)
+		}
+	}
+}
+
+func (x *indexer[T]) scan(buckets []*bucket[T], visit func(namespace, name string, object any)) {
+	for _, b := range buckets {
+		if o := x.lens.optics.Load(); o.transform == nil {
+			items, _, _ := b.items()
+			for _, n := range items {
+				if object := x.lens.show(o, n.item); object != nil {
+					visit(b.name, n.name, object)
+				}
+			}
+			continue
+		}
+		var rows map[string]*row[T]
+		x.lens.read(b, func(p *projection[T]) { rows = maps.Clone(p.rows) })
+		x.emit(b, rows, visit)
+	}
+}
+
+func (x *indexer[T]) search(index string, values []string, visit func(namespace, name string, object any)) error {
+	if index == cache.NamespaceIndex {
+		for _, namespace := range values {
+			if (namespace == "") == x.view.source.clusterScoped.Load() {
+				x.scan(x.buckets(namespace), visit)
+			}
+		}
+		return nil
+	}
+	if err := x.lens.checkIndex(index); err != nil {
+		return err
+	}
+	for _, b := range x.buckets("") {
+		rows, _, _ := x.lens.lookUp(b, index, values...)
+		x.emit(b, rows, visit)
+	}
+	return nil
+}
+
+func objectsInto(all *[]any) func(string, string, any) {
+	return func(_, _ string, object any) { *all = append(*all, object) }
+}
+
+func keysInto(all *[]string) func(string, string, any) {
+	return func(namespace, name string, _ any) { *all = append(*all, keyOf(namespace, name)) }
+}
+
+func (x *indexer[T]) List() []any {
+	all := []any{}
+	x.scan(x.buckets(""), objectsInto(&all))
+	return all
+}
+
+func (x *indexer[T]) ListKeys() []string {
+	all := []string{}
+	x.scan(x.buckets(""), keysInto(&all))
+	return all
+}
+
+func (x *indexer[T]) Get(object any) (item any, exists bool, err error) {
+	key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(object)
+	if err != nil {
+		return nil, false, cache.KeyError{Obj: object, Err: err}
+	}
+	return x.GetByKey(key)
+}
+
+// GetByKey fails for a namespace that it cannot speak for. A lister passes that
+// error on, where "does not exist" would become a false NotFound.
+func (x *indexer[T]) GetByKey(key string) (item any, exists bool, err error) {
+	namespace, name, err := cache.SplitMetaNamespaceKey(key)
+	if err != nil {
+		return nil, false, err
+	}
+	b, err := x.bucket(namespace)
+	if err != nil || b.name != namespace {
+		return nil, false, err
+	}
+	b.stripe.mu.RLock()
+	it, err := x.view.itemIn(b, name)
+	b.stripe.mu.RUnlock()
+	if err != nil {
+		return nil, false, x.view.unavailable(namespace, err)
+	}
+	if o := x.lens.optics.Load(); o.transform == nil {
+		item = x.lens.show(o, it)
+	} else {
+		x.lens.read(b, func(p *projection[T]) {
+			if r := p.rows[name]; r != nil {
+				item = r.transformed
+			}
+		})
+	}
+	return item, item != nil, nil
+}
+
+func (x *indexer[T]) Index(index string, object any) ([]any, error) {
+	indexFunc := x.GetIndexers()[index]
+	if indexFunc == nil {
+		return nil, x.lens.checkIndex(index)
+	}
+	values, err := indexFunc(object)
+	if err != nil {
+		return nil, err
+	}
+	all := []any{}
+	err = x.search(index, values, objectsInto(&all))
+	return all, err
+}
+
+func (x *indexer[T]) ByIndex(index, value string) ([]any, error) {
+	all := []any{}
+	err := x.search(index, []string{value}, objectsInto(&all))
+	return all, err
+}
+
+func (x *indexer[T]) IndexKeys(index, value string) ([]string, error) {
+	all := []string{}
+	err := x.search(index, []string{value}, keysInto(&all))
+	slices.Sort(all)
+	return all, err
+}
+
+func (x *indexer[T]) ListIndexFuncValues(index string) []string {
+	values := map[string]bool{}
+	if index == cache.NamespaceIndex {
+		x.scan(x.buckets(""), func(namespace, _ string, _ any) { values[namespace] = true })
+	} else {
+		for _, b := range x.buckets("") {
+			x.lens.read(b, func(p *projection[T]) {
+				for key := range p.index {
+					if key.index == index {
+						values[key.value] = true
+					}
+				}
+			})
+		}
+	}
+	return slices.Sorted(maps.Keys(values))
+}
+
+func (x *indexer[T]) GetIndexers() cache.Indexers {
+	all := cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}
+	maps.Copy(all, x.lens.optics.Load().indexers)
+	return all
+}
+
+func (x *indexer[T]) AddIndexers(indexers cache.Indexers) error { return x.lens.addIndexers(indexers) }
+
+// LastStoreSyncResourceVersion is the newest version seen of any covered tenant.
+// Where tenants have a watch each, the others may be behind it.
+func (x *indexer[T]) LastStoreSyncResourceVersion() string {
+	newest := x.bookmark.Load()
+	for _, b := range x.buckets("") {
+		b.stripe.mu.RLock()
+		newest = max(newest, b.version)
+		b.stripe.mu.RUnlock()
+	}
+	if newest == 0 {
+		return ""
+	}
+	return strconv.FormatUint(newest, 10)
+}
+
+func (x *indexer[T]) Bookmark(resourceVersion string) {
+	if version, ordered := parseVersion(resourceVersion); ordered {
+		x.bookmark.Store(version)
+	}
+}
+
+// Resync does nothing, as in client-go's own store: it has meaning only for queues.
+func (x *indexer[T]) Resync() error { return nil }
+
+func (x *indexer[T]) Add(any) error               { return errReadOnly }
+func (x *indexer[T]) Update(any) error            { return errReadOnly }
+func (x *indexer[T]) Delete(any) error            { return errReadOnly }
+func (x *indexer[T]) Replace([]any, string) error { return errReadOnly }
