@@ -58,6 +58,10 @@ type Host struct {
 	Metrics *metrics.Metrics
 	Ledger  *leak.Ledger
 
+	// Confirm fails unless a live read shows that the Lease of the namespace's shard
+	// is still that epoch's, with time to spare. It is nil without Coordination.
+	Confirm func(ctx context.Context, namespace string, epoch uint64) error
+
 	// Discovered closes once the tenants found at start are known, and without
 	// Coordination are members too.
 	Discovered chan struct{}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -38,6 +39,7 @@ type Coordinator struct {
 	leases   coordinationclient.LeaseInterface
 	observer *observer
 	wake     chan struct{}
+	working  []atomic.Pointer[term] // by shard; nil unless its work has started and not yet stopped
 
 	// Used by Run alone.
 	terms       map[int]*term
@@ -52,11 +54,13 @@ func New(h *host.Host, identity string, duration time.Duration) *Coordinator {
 	for _, event := range []string{eventAcquired, eventReleased, eventLost} {
 		h.Metrics.HandOvers.WithLabelValues(event)
 	}
-	return &Coordinator{
+	c := &Coordinator{
 		host: h, identity: identity, suffix: strings.ToLower(rand.Text()[:10]), duration: duration,
-		wake: make(chan struct{}, 1), terms: map[int]*term{},
+		wake: make(chan struct{}, 1), terms: map[int]*term{}, working: make([]atomic.Pointer[term], h.Shards),
 		assigned: sync.OnceFunc(func() { close(h.Assigned) }),
 	}
+	h.Confirm = c.confirm
+	return c
 }
 
 // The timings all follow from the Lease duration: 2 s, 10 s, 1 s and 3.75 s by default.

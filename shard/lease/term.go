@@ -95,6 +95,7 @@ func (t *term) run() {
 	}()
 	t.serve()
 	stopped := t.stopWork()
+	c.working[t.index].Store(nil)
 	lost := context.Cause(t.renewing)
 	t.lose(nil)
 	<-elected
@@ -138,11 +139,12 @@ func (t *term) serve() {
 		return
 	}
 	// A process that was paused must not start on a Lease from before the pause.
-	if t.renewing.Err() != nil || time.Until(*t.expiry.Load()) < c.duration-c.giveUpAfter() {
+	if t.renewing.Err() != nil || !t.fresh() {
 		return
 	}
 	t.log.Info("Acquired the shard", "epoch", t.epoch.Load())
 	c.host.Metrics.HandOvers.WithLabelValues(eventAcquired).Inc()
+	c.working[t.index].Store(t)
 	c.host.Take(t.index, t.epoch.Load())
 	t.taken.Store(true)
 	c.poke()

@@ -1,0 +1,181 @@
+package adopt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/internal/feed"
+	"github.com/tenantry/tenantry/internal/kube"
+	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry/internal/wire"
+)
+
+// maxRounds is how often a pass reads again after objects changed under it. Pods
+// change all the time, and that should not count as a failure of the tenant.
+const maxRounds = 5
+
+var errChanged = errors.New("objects kept changing between the read and the write")
+
+// A result is a value of the adoption metric's label.
+type result string
+
+const (
+	adopted      result = "adopted"
+	discarded    result = "discarded"
+	spared       result = "spared" // the callback said discard, but that was not safe
+	newer        result = "newer"
+	failed       result = "failed"
+	wouldAdopt   result = "would_adopt"
+	wouldDiscard result = "would_discard"
+)
+
+var results = []result{adopted, discarded, spared, newer, failed, wouldAdopt, wouldDiscard}
+
+// A candidate is an object with another instance's stamp, as it was listed.
+type candidate struct {
+	object
+	resource kube.Resource
+	stamp    string
+	// The preconditions are copies, since a callback can change its object.
+	name, version string
+	uid           types.UID
+}
+
+func (c candidate) String() string { return c.resource.GroupResource().String() + " " + c.name }
+
+// A pass is one attempt at one tenant.
+type pass struct {
+	*Adopter
+	tenant tenantry.Tenant
+	stamp  string
+	doomed map[types.UID]string // the stamp that each object had when a callback first refused it
+}
+
+func (a *Adopter) newPass(t tenantry.Tenant) *pass {
+	return &pass{Adopter: a, tenant: t, stamp: a.StampFor(t), doomed: map[types.UID]string{}}
+}
+
+func (p *pass) run(ctx context.Context) (err error) {
+	for range maxRounds {
+		if err = p.round(ctx); !errors.Is(err, errChanged) {
+			break
+		}
+	}
+	return err
+}
+
+// round takes each step only if the one before succeeded for every object.
+func (p *pass) round(ctx context.Context) error {
+	older, later, err := p.survey(ctx)
+	if err != nil {
+		return err
+	}
+	if len(later) > 0 {
+		p.count(newer, len(later))
+		if err := p.confirm(ctx); err != nil {
+			return fmt.Errorf("%s has the later stamp %q: %w", later[0], later[0].stamp, err)
+		}
+	}
+	keep, discard, err := p.decide(ctx, older)
+	if err != nil {
+		return err
+	}
+	if err := p.each(ctx, keep, p.restamp); err != nil {
+		return err
+	}
+	switch {
+	case len(later) > 0:
+		// No Lease explains the stamp, so failing would keep the tenant unserved for good.
+		p.count(spared, len(discard))
+		return part.Degraded(part.Permanent(fmt.Errorf(
+			"%s has the stamp %q, later than this epoch %d, so nothing is discarded; if no other instance runs, as after a restore, set its annotation %s to \"restored\"",
+			later[0], later[0].stamp, p.tenant.Epoch, p.options.StampKey)))
+	case len(discard) > 0 && p.host.Confirm == nil && !p.options.Alone:
+		p.count(spared, len(discard))
+		p.log.Info("Discarding nothing, since another instance may be running; set Coordination or Alone", "tenant", p.tenant.Name, "objects", len(discard))
+		return nil
+	}
+	err = p.each(ctx, discard, p.discard)
+	if errors.Is(err, errUnconfirmed) {
+		return err
+	}
+	return part.Degraded(err)
+}
+
+// survey lists every kind afresh: a cache could hide a successor's stamp.
+func (p *pass) survey(ctx context.Context) (older, later []candidate, err error) {
+	for _, k := range p.options.Kinds {
+		resource, err := p.host.Client.Resolve(ctx, k.gvk)
+		if err != nil {
+			return nil, nil, err
+		}
+		if !resource.Namespaced {
+			return nil, nil, part.Permanent(fmt.Errorf("%s is cluster-scoped, so it belongs to no tenant; remove it from Options.Kinds", k.gvk.Kind))
+		}
+		l := &listing{pass: p, kind: k, resource: resource}
+		query := feed.Query{Source: p.options.Name, Resource: resource, Namespace: p.tenant.Name, Labels: p.options.Selector, Form: k.form}
+		if err := p.host.Feeds.List(ctx, query, &feed.Retry{}, func() feed.Load { return l }); err != nil || l.err != nil {
+			return nil, nil, errors.Join(err, l.err)
+		}
+		older, later = append(older, l.older...), append(later, l.later...)
+	}
+	return older, later, nil
+}
+
+type listing struct {
+	pass         *pass
+	kind         Kind
+	resource     kube.Resource
+	older, later []candidate
+	err          error
+}
+
+func (l *listing) Add(raw *wire.Object) {
+	raw.Trim()
+	o, err := l.kind.decode(raw)
+	if err != nil {
+		l.err = fmt.Errorf("cannot decode a %s: %w", l.kind.gvk.Kind, err)
+		return
+	}
+	stamp, stamped := l.pass.stampOf(o)
+	c := candidate{object: o, resource: l.resource, stamp: stamp, name: o.GetName(), version: o.GetResourceVersion(), uid: o.GetUID()}
+	switch {
+	case !stamped || stamp == l.pass.stamp:
+	case epochOf(stamp) > l.pass.tenant.Epoch:
+		l.later = append(l.later, c)
+	case o.GetDeletionTimestamp() == nil:
+		l.older = append(l.older, c)
+	}
+}
+
+func (*listing) Commit(string) {}
+
+func (p *pass) decide(ctx context.Context, older []candidate) (keep, discard []candidate, err error) {
+	for _, c := range older {
+		if ctx.Err() != nil {
+			return nil, nil, context.Cause(ctx)
+		}
+		if stamp, ok := p.doomed[c.uid]; ok && stamp != c.stamp {
+			p.count(spared, 1) // somebody claimed it between our read and our delete
+			continue
+		}
+		switch wanted, err := c.keep(ctx, p.tenant); {
+		case err != nil:
+			p.count(failed, 1)
+			return nil, nil, fmt.Errorf("cannot decide whether to keep %s: %w", c, err)
+		case wanted:
+			keep = append(keep, c)
+		default:
+			discard, p.doomed[c.uid] = append(discard, c), c.stamp
+		}
+	}
+	return keep, discard, nil
+}
+
+func (p *pass) count(r result, n int) {
+	p.host.Metrics.Adoptions.WithLabelValues(string(r)).Add(float64(n))
+}
