@@ -22,7 +22,8 @@ func newCheckCommand() *cobra.Command {
 names and whether the current user has the rights that it needs. Nothing is
 written. The exit code is 1 if there is a problem.`,
 		Example: `  tenantry check --config tenantry.yaml --offline
-  tenantry check --config tenantry.yaml --kubeconfig daemon.kubeconfig`,
+  tenantry check --config tenantry.yaml --kubeconfig daemon.kubeconfig
+  tenantry check --preset fission`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := s.load(cmd)

@@ -22,7 +22,8 @@ func newRunCommand() *cobra.Command {
 		Use:   "run",
 		Short: "Provision every tenant, repair drift and clean up after those that leave",
 		Example: `  tenantry run --config tenantry.yaml
-  tenantry run --config tenantry.yaml --context staging --log-format text`,
+  tenantry run --config tenantry.yaml --context staging --log-format text
+  tenantry run --preset fission --control-plane-namespace fission`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if opts.Log, err = newLogger(cmd.ErrOrStderr(), format, level); err != nil {

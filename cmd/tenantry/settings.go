@@ -12,6 +12,8 @@ import (
 
 // keyFlags override keys of the file. They are strings, so that the file's parser judges both.
 var keyFlags = []struct{ flag, key, usage string }{
+	{"preset", "preset", "`NAME` of a built-in config, which the file and other flags override: fission"},
+	{"control-plane-namespace", "controlPlaneNamespace", "with --preset fission, bind the executor, router and buildermgr of this `NAMESPACE` in each tenant"},
 	{"name", "name", "`NAME` of this install: its condition, field manager and Leases"},
 	{"selector", "selector", "label `SELECTOR` that makes a namespace a tenant"},
 	{"namespaces", "namespaces", "comma-separated `NAMES` that are tenants whatever their labels"},

@@ -117,6 +117,9 @@ func Parse(file string, data []byte, overrides ...Override) (*Config, error) {
 		}
 	}
 	r.source = file
+	if err := r.applyPreset(c); err != nil {
+		return nil, err
+	}
 	if err := r.finish(c); err != nil {
 		return nil, err
 	}
@@ -136,7 +139,7 @@ func (r *reader) finish(c *Config) error {
 	const needsSelector = "%s: %s needs Namespace objects, which are not read with only a list of namespaces; add a selector or remove it"
 	switch {
 	case c.Selector == "" && len(c.Namespaces) == 0 && r.source == "":
-		return errors.New("no tenants are chosen; give --config, --selector or --namespaces")
+		return errors.New("no tenants are chosen; give --config, --preset, --selector or --namespaces")
 	case c.Selector == "" && len(c.Namespaces) == 0:
 		return fmt.Errorf("%s:1: no tenants are chosen; set selector, namespaces or both", r.source)
 	case c.Selector == "" && c.Conditions:

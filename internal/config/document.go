@@ -23,6 +23,9 @@ type reader struct {
 	warnings []string
 	nodes    int // counted as aliases expand
 	text     int
+
+	// These two are spent on other settings, so Config has no place for them.
+	preset, controlPlane string
 }
 
 func (r *reader) position(line int) string {

@@ -30,6 +30,9 @@ func (r *reader) topLevel(c *Config) map[string]setter {
 		"requires":     into(&c.Requires, r.names),
 		"coordination": into(&c.Coordination, r.coordination),
 		"provision":    into(&c.Provision, r.provision),
+
+		"preset":                into(&r.preset, r.presetName),
+		"controlPlaneNamespace": into(&r.controlPlane, r.name),
 	}
 }
 
