@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -115,7 +116,7 @@ func (m *Manager) overstayed() error {
 		case leak.Watches, leak.Objects:
 		}
 	}
-	names := append(running, queued...)
+	names := slices.Concat(running, queued)
 	if len(names) > named {
 		names = append(names[:named], fmt.Sprintf("and %d more", len(names)-named))
 	}

@@ -13,9 +13,9 @@ import (
 )
 
 // ScopeAuto gives up the cluster-wide watch for good, so it wants this many
-// refusals in a row. A feed that is serving keeps its first one to itself.
+// refusals in a row. A feed keeps its first one to itself.
 const (
-	refusalsAtStart      = 3
+	refusalsAtStart      = 2
 	refusalsWhileServing = 4
 )
 

@@ -41,6 +41,7 @@ type call struct {
 	cancel    context.CancelFunc // nil until it runs
 	saw       *Namespace         // as it was when the call began
 	slot      *dispatch.Slot
+	eviction  *time.Timer
 	cancelled bool
 	overdue   bool
 }
@@ -66,7 +67,7 @@ func (c *call) abort() {
 // the shard's other tenants still get their Stop before the deadline.
 func (c *call) evictSoon() {
 	s := c.shard
-	time.AfterFunc(s.table.config.DrainTimeout/4, func() {
+	c.eviction = time.AfterFunc(s.table.config.DrainTimeout/4, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if c.part.call == c {
@@ -146,7 +147,9 @@ func (c *call) finish(err error, permanent, degraded bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer s.loop.Wake(m.ns.Name)
-	p.call = nil
+	if p.call = nil; c.eviction != nil {
+		c.eviction.Stop()
+	}
 	switch {
 	case c.kind != callStop && m.exit != nil, c.cancelled && err != nil:
 		p.clearFailure() // Stop is next, whatever the result

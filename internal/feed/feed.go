@@ -182,7 +182,9 @@ func (f *Feed) opened(s *stream) {
 }
 
 func (f *Feed) report(h part.Health) {
-	if h.Ready = f.ready; !f.ready || h.Err == nil || Refused(h) || h.Failures >= lastingFailures {
+	// A right that was granted a moment ago may not have reached the authorizer yet.
+	early := h.Failures == 1 && kube.Code(h.Err) == http.StatusForbidden
+	if h.Ready = f.ready; !f.ready && !early || h.Err == nil || Refused(h) || h.Failures >= lastingFailures {
 		f.sink.Health(h)
 		return
 	}
