@@ -78,6 +78,7 @@ func Register(mgr *tenantry.Manager, opts Options) error {
 	if err := h.AddPart(p.part); err != nil {
 		return err
 	}
+	h.Ledger.Open(p.entries)
 	h.OnTake(p.took)
 	h.Go(p.run)
 	return nil
