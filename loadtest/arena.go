@@ -18,6 +18,9 @@ import (
 	"github.com/tenantry/tenantry/loadtest/internal/fixture"
 )
 
+// tenantryRows are the rows that most targets apply to.
+var tenantryRows = []string{string(contender.TenantryCluster), string(contender.TenantryNamespaced)}
+
 // settings are the flags that every scenario takes.
 type settings struct {
 	load       fixture.Load
@@ -39,7 +42,11 @@ type arena struct {
 
 // newScenario returns the command that sets up an arena and runs a scenario in it.
 func newScenario(name, summary string, run func(context.Context, *arena) error) *cobra.Command {
-	s := settings{load: fixture.Reference()}
+	return settings{load: fixture.Reference(), runs: 3, timeout: 2 * time.Minute}.command(name, summary, run)
+}
+
+// command is newScenario with s as the flags' defaults.
+func (s settings) command(name, summary string, run func(context.Context, *arena) error) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   name,
 		Short: summary,
@@ -57,9 +64,9 @@ func newScenario(name, summary string, run func(context.Context, *arena) error) 
 	flags.IntVar(&s.load.Tenants, "tenants", s.load.Tenants, "namespaces that are tenants")
 	flags.IntVar(&s.load.Others, "others", s.load.Others, "namespaces that are not")
 	flags.IntVar(&s.load.Objects, "objects", s.load.Objects, "objects in each namespace, half of them Pods")
-	flags.IntVar(&s.runs, "runs", 3, "runs of each contender; figures are medians")
-	flags.StringSliceVar(&s.contenders, "contenders", nil, "run only these, by name or by the part before the slash: "+contender.Choices())
-	flags.DurationVar(&s.timeout, "timeout", 2*time.Minute, "time after which a contender counts as not finished")
+	flags.IntVar(&s.runs, "runs", s.runs, "runs of each contender; figures are medians")
+	flags.StringSliceVar(&s.contenders, "contenders", s.contenders, "run only these, by name or by the part before the slash: "+contender.Choices())
+	flags.DurationVar(&s.timeout, "timeout", s.timeout, "time after which a contender counts as not finished")
 	flags.BoolVar(&s.judgeCosts, "judge-costs", true, "judge times and ratios too; turn off for small loads and busy machines")
 	flags.StringVar(&s.profiles, "profiles", "", "write each contender's CPU and heap profile into this `folder`; it adds to their costs")
 	return cmd
@@ -100,6 +107,10 @@ func (a *arena) launch(ctx context.Context, name contender.Name, tenants fixture
 	if err := a.fixture.Refresh(ctx); err != nil {
 		return nil, err
 	}
+	return contender.Launch(a.fixture.Cluster, a.spec(name, tenants))
+}
+
+func (a *arena) spec(name contender.Name, tenants fixture.Group) contender.Spec {
 	spec := contender.Spec{
 		Name:       name,
 		Kubeconfig: a.fixture.Kubeconfig,
@@ -110,7 +121,36 @@ func (a *arena) launch(ctx context.Context, name contender.Name, tenants fixture
 	if a.profiles != "" {
 		spec.Profile = filepath.Join(a.profiles, fmt.Sprintf("%s-%d", strings.ReplaceAll(string(name), "/", "-"), len(tenants.Namespaces)))
 	}
-	return contender.Launch(a.fixture.Cluster, spec)
+	return spec
+}
+
+// started returns a contender that has synced, on the server as it is. The caller kills it.
+func (a *arena) started(ctx context.Context, spec contender.Spec) (*contender.Process, time.Duration, error) {
+	process, err := contender.Launch(a.fixture.Cluster, spec)
+	if err != nil {
+		return nil, 0, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, a.timeout)
+	defer cancel()
+	took, err := process.Start(ctx)
+	if err != nil {
+		process.Kill()
+		return nil, 0, fmt.Errorf("%s, at its start: %w", spec.Name, err)
+	}
+	return process, took, nil
+}
+
+// inTurn calls do for each entrant in each run, and names the one that fails.
+func (a *arena) inTurn(do func(contender.Name) error) error {
+	for run := 1; run <= a.runs; run++ {
+		for _, name := range a.entrants {
+			fmt.Fprintf(a.progress, "Run %d of %d: %s\n", run, a.runs, name)
+			if err := do(name); err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+		}
+	}
+	return nil
 }
 
 // conditions describes what the figures were measured on.

@@ -26,6 +26,14 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	}
 	root.AddCommand(
 		newStartupCommand(),
+		newReplicasCommand(),
+		newRollingUpdateCommand(),
+		newReplicaCommand(),
+		newFaultsCommand(),
+		newOutageCommand(),
+		newNoisyCommand(),
+		newKillCommand(),
+		newSparseCommand(),
 		&cobra.Command{
 			Use:    contender.Command,
 			Hidden: true,

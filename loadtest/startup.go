@@ -87,18 +87,22 @@ func startOnce(ctx context.Context, a *arena, entry startEntry) (start, error) {
 	if err != nil {
 		return start{}, err
 	}
+	return measureStart(ctx, a, process, entry.tenants)
+}
+
+// measureStart takes a process from its launch to its end.
+func measureStart(ctx context.Context, a *arena, process *contender.Process, tenants fixture.Group) (result start, err error) {
 	defer process.Kill()
 	ctx, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
 
-	var result start
 	if result.sync, err = process.Start(ctx); err != nil {
 		return start{}, err
 	}
 	if result.Usage, err = process.Measure(ctx); err != nil {
 		return start{}, err
 	}
-	if want := entry.tenants.Objects; result.Seen != want {
+	if want := tenants.Objects; result.Seen != want {
 		return start{}, fmt.Errorf("its handlers saw %s, but the tenants hold %s", result.Seen, want)
 	}
 	return result, nil

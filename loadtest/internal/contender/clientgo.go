@@ -17,21 +17,21 @@ import (
 )
 
 // startClusterWide runs one informer for each kind, and filters by tenant in the handler.
-func startClusterWide(ctx context.Context, j job) error {
+func startClusterWide(ctx context.Context, j *job) error {
 	tenants := sets.New(j.Tenants...)
-	return startFactories(ctx, j.config, []string{metav1.NamespaceAll}, func(object metav1.Object) {
+	return startFactories(ctx, j.config, []string{metav1.NamespaceAll}, func(object metav1.Object, c change) {
 		if tenants.Has(object.GetNamespace()) {
-			j.handler.observe(object)
+			j.handler.observe(object, c)
 		}
 	})
 }
 
 // startPerNamespace runs an informer factory for each tenant.
-func startPerNamespace(ctx context.Context, j job) error {
+func startPerNamespace(ctx context.Context, j *job) error {
 	return startFactories(ctx, j.config, j.Tenants, j.handler.observe)
 }
 
-func startFactories(ctx context.Context, config *rest.Config, namespaces []string, observe func(metav1.Object)) error {
+func startFactories(ctx context.Context, config *rest.Config, namespaces []string, observe observer) error {
 	config = rest.CopyConfig(config)
 	config.ContentType = runtime.ContentTypeProtobuf
 	client, err := kubernetes.NewForConfig(config)
@@ -44,11 +44,11 @@ func startFactories(ctx context.Context, config *rest.Config, namespaces []strin
 			informers.WithNamespace(namespace), informers.WithTransform(ctrlcache.TransformStripManagedFields()))
 		core := factory.Core().V1()
 		err := errors.Join(
-			onAdd[*corev1.Pod](&handlers, core.Pods().Informer(), observe),
-			onAdd[*appsv1.Deployment](&handlers, factory.Apps().V1().Deployments().Informer(), observe),
-			onAdd[*corev1.Service](&handlers, core.Services().Informer(), observe),
-			onAdd[*corev1.ConfigMap](&handlers, core.ConfigMaps().Informer(), observe),
-			onAdd[*corev1.Secret](&handlers, core.Secrets().Informer(), observe))
+			onChange[*corev1.Pod](&handlers, core.Pods().Informer(), observe),
+			onChange[*appsv1.Deployment](&handlers, factory.Apps().V1().Deployments().Informer(), observe),
+			onChange[*corev1.Service](&handlers, core.Services().Informer(), observe),
+			onChange[*corev1.ConfigMap](&handlers, core.ConfigMaps().Informer(), observe),
+			onChange[*corev1.Secret](&handlers, core.Secrets().Informer(), observe))
 		if err != nil {
 			return err
 		}
@@ -64,8 +64,17 @@ type informer interface {
 
 type informerHandlers []cache.ResourceEventHandlerRegistration
 
-func onAdd[T metav1.Object](handlers *informerHandlers, source informer, observe func(metav1.Object)) error {
-	registration, err := source.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) { observe(object.(T)) }})
+func onChange[T metav1.Object](handlers *informerHandlers, source informer, observe observer) error {
+	registration, err := source.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(object any) { observe(object.(T), added) },
+		UpdateFunc: func(_, object any) { observe(object.(T), updated) },
+		DeleteFunc: func(object any) {
+			if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
+				object = tombstone.Obj
+			}
+			observe(object.(T), deleted)
+		},
+	})
 	*handlers = append(*handlers, registration)
 	return err
 }

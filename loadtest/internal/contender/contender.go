@@ -37,7 +37,16 @@ type Spec struct {
 	Tenants    []string // the peers are told them, which spares them a Namespace watch
 	Objects    int      // how many the tenants hold
 	Profile    string   // if set, the start of the paths of a CPU and a heap profile
+
+	FaultShare float64 // of the requests
+	Install    string  // if set, the daemon's config file, by which Tenantry provisions and keeps conditions
 }
+
+// Shards is how many Tenantry runs with, which is its default.
+const Shards = 16
+
+// IsTenantry tells Tenantry from its peers.
+func (n Name) IsTenantry() bool { return n == TenantryCluster || n == TenantryNamespaced }
 
 // A job is what every contender is given.
 type job struct {
@@ -45,12 +54,13 @@ type job struct {
 	config  *rest.Config
 	handler *handler
 	fail    context.CancelCauseFunc // reports that something running in the background has stopped
+	manager *tenantry.Manager       // set by Tenantry when it starts
 }
 
 // An entry's start returns once the contender says that it is synced. It runs on until ctx ends.
 type entry struct {
 	name  Name
-	start func(context.Context, job) error
+	start func(context.Context, *job) error
 	env   []string
 }
 

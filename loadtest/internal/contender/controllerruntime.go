@@ -15,7 +15,7 @@ import (
 
 // startControllerRuntime runs controller-runtime's cache with the tenants as its
 // DefaultNamespaces. It picks protobuf by itself.
-func startControllerRuntime(ctx context.Context, j job) error {
+func startControllerRuntime(ctx context.Context, j *job) error {
 	log.SetLogger(klog.Background())
 	namespaces := map[string]ctrlcache.Config{}
 	for _, namespace := range j.Tenants {
@@ -48,5 +48,5 @@ func handleCached[T client.Object](ctx context.Context, handlers *informerHandle
 	if err != nil {
 		return err
 	}
-	return onAdd[T](handlers, source, h.observe)
+	return onChange[T](handlers, source, h.observe)
 }

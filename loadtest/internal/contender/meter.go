@@ -23,6 +23,7 @@ type Usage struct {
 	Seen         fixture.Tally // by its handlers
 	Goroutines   int           // once idle
 	LiveBytes    uint64        // heap and stacks after two collections
+	HeapBytes    uint64        // the heap alone
 	PeakRSSBytes uint64
 	CPU          time.Duration // user and system
 	Requests     int
@@ -81,6 +82,7 @@ func (m *meter) read(ctx context.Context) (Usage, error) {
 	return Usage{
 		Goroutines:   runtime.NumGoroutine(),
 		LiveBytes:    memory.HeapAlloc + memory.StackInuse,
+		HeapBytes:    memory.HeapAlloc,
 		PeakRSSBytes: rss,
 		CPU:          cpu - m.cpuAtStart,
 		Requests:     m.requests.Count(),

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"syscall"
 	"time"
 
 	"github.com/tenantry/tenantry/internal/localcluster"
+	"github.com/tenantry/tenantry/loadtest/internal/probe"
 )
 
 // ErrTimeout means that a contender did not answer by the context's deadline. It has been killed.
@@ -71,10 +73,44 @@ func (p *Process) Measure(ctx context.Context) (Usage, error) {
 	return answer.Usage, err
 }
 
+// Status returns the contender's state at once.
+func (p *Process) Status(ctx context.Context) (Status, error) {
+	answer, err := p.ask(ctx, orderStatus)
+	return answer.Status, err
+}
+
+// Arrivals returns the marked objects that have reached the handlers since the last call.
+func (p *Process) Arrivals(ctx context.Context) ([]probe.Arrival, error) {
+	answer, err := p.ask(ctx, orderArrivals)
+	return answer.Arrivals, err
+}
+
+// Reset starts the counts of requests afresh.
+func (p *Process) Reset(ctx context.Context) error { return p.tell(ctx, orderReset) }
+
+// Release lets blocked handlers go on.
+func (p *Process) Release(ctx context.Context) error { return p.tell(ctx, orderRelease) }
+
+// CutWatches breaks the Spec's FaultShare of the open watches.
+func (p *Process) CutWatches(ctx context.Context) error { return p.tell(ctx, orderCut) }
+
+// Frozen runs do while the process is stopped.
+func (p *Process) Frozen(do func() error) error {
+	if err := p.child.Signal(syscall.SIGSTOP); err != nil {
+		return p.child.Explain(err)
+	}
+	return errors.Join(do(), p.child.Signal(syscall.SIGCONT))
+}
+
 // Kill ends the process, and waits for that.
 func (p *Process) Kill() {
 	p.child.Kill()
 	_ = p.output.Close() // fails only if Kill was called before
+}
+
+func (p *Process) tell(ctx context.Context, o order) error {
+	_, err := p.ask(ctx, o)
+	return err
 }
 
 func (p *Process) ask(ctx context.Context, o order) (reply, error) {

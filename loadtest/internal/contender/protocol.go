@@ -1,6 +1,10 @@
 package contender
 
-import "time"
+import (
+	"time"
+
+	"github.com/tenantry/tenantry/loadtest/internal/probe"
+)
 
 // Command is the argument that makes the load test's program run Serve.
 const Command = "contender"
@@ -11,11 +15,18 @@ const Command = "contender"
 type order string
 
 const (
-	orderStart   order = "start"
-	orderMeasure order = "measure"
+	orderStart    order = "start"
+	orderMeasure  order = "measure"
+	orderStatus   order = "status"
+	orderArrivals order = "arrivals"
+	orderReset    order = "reset"
+	orderRelease  order = "release"
+	orderCut      order = "cut"
 )
 
 type reply struct {
-	Sync  time.Duration `json:",omitzero"`
-	Usage Usage         `json:",omitzero"`
+	Sync     time.Duration   `json:",omitzero"`
+	Usage    Usage           `json:",omitzero"`
+	Status   Status          `json:",omitzero"`
+	Arrivals []probe.Arrival `json:",omitzero"`
 }

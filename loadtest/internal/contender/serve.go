@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/tenantry/tenantry/internal/faults"
 )
 
 // Serve is the contender's end of the protocol, and the whole life of its process.
@@ -44,8 +46,9 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 // A session is the state of a contender's process.
 type session struct {
 	job
-	entry entry
-	meter meter
+	entry    entry
+	meter    meter
+	injector faults.Injector
 }
 
 func (s *session) prepare() (err error) {
@@ -59,6 +62,10 @@ func (s *session) prepare() (err error) {
 	// Either default would measure the setting and not the design: five requests a
 	// second, and a decompressor for every open stream.
 	config.QPS, config.DisableCompression = -1, true
+	if s.FaultShare > 0 {
+		s.injector.Inject(anyFault(), faults.Share(s.FaultShare))
+		config = s.injector.Wrap(config)
+	}
 	s.config = s.meter.requests.Wrap(config)
 	s.handler = newHandler(s.Objects)
 	return nil
@@ -70,7 +77,17 @@ func (s *session) obey(ctx context.Context, o order) (answer reply, err error) {
 		answer.Sync, err = s.start(ctx)
 	case orderMeasure:
 		answer.Usage, err = s.meter.read(ctx)
-		answer.Usage.Seen = s.handler.tally()
+		answer.Usage.Seen, _ = s.handler.totals()
+	case orderStatus:
+		answer.Status = s.status()
+	case orderArrivals:
+		answer.Arrivals = s.handler.takeArrivals()
+	case orderReset:
+		s.meter.requests.Reset()
+	case orderRelease:
+		s.handler.release()
+	case orderCut:
+		s.injector.CutWatches(faults.Share(s.FaultShare))
 	default:
 		err = errors.New("unknown order")
 	}
@@ -82,7 +99,7 @@ func (s *session) start(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	began := time.Now()
-	if err := s.entry.start(ctx, s.job); err != nil {
+	if err := s.entry.start(ctx, &s.job); err != nil {
 		return 0, err
 	}
 	err := await(ctx, s.handler.complete)

@@ -10,15 +10,18 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/internal/config"
+	"github.com/tenantry/tenantry/subscribers/provision"
 )
 
 // startTenantry runs a Manager with its default options, which finds the tenants by label.
-func startTenantry(opts tenantry.WatchOptions) func(context.Context, job) error {
-	return func(ctx context.Context, j job) error {
-		mgr, err := tenantry.New(j.config, tenantry.Options{Selector: j.Selector, Logger: klog.Background()})
+func startTenantry(opts tenantry.WatchOptions) func(context.Context, *job) error {
+	return func(ctx context.Context, j *job) error {
+		mgr, err := newManager(j)
 		if err != nil {
 			return err
 		}
+		j.manager = mgr
 		err = errors.Join(
 			handleView[*corev1.Pod](mgr, opts, "pods", j.handler),
 			handleView[*appsv1.Deployment](mgr, opts, "deployments", j.handler),
@@ -37,14 +40,33 @@ func startTenantry(opts tenantry.WatchOptions) func(context.Context, job) error 
 	}
 }
 
+func newManager(j *job) (*tenantry.Manager, error) {
+	options := tenantry.Options{Selector: j.Selector, Shards: Shards, Logger: klog.Background()}
+	if j.Install == "" {
+		return tenantry.New(j.config, options)
+	}
+	c, err := config.Load(j.Install)
+	if err != nil {
+		return nil, err
+	}
+	options.Name, options.Conditions = c.Name, c.Conditions
+	mgr, err := tenantry.New(j.config, options)
+	if err != nil {
+		return nil, err
+	}
+	return mgr, provision.Register(mgr, provision.Options{Objects: c.Provision.Unstructured(), Namespace: c.Provision.Namespace})
+}
+
 func handleView[T tenantry.Object](mgr *tenantry.Manager, opts tenantry.WatchOptions, name string, h *handler) error {
 	view, err := tenantry.Watch[T](mgr, opts)
 	if err != nil {
 		return err
 	}
 	_, err = view.Handle(name, func(_ context.Context, event tenantry.Event[T]) error {
-		if !event.Deleted {
-			h.observe(event.Object)
+		if event.Deleted {
+			h.observe(event.Object, deleted)
+		} else {
+			h.observe(event.Object, added)
 		}
 		return nil
 	})

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"strings"
 )
 
 // A Target is an upper limit on a measured value.
@@ -12,6 +13,16 @@ type Target struct {
 	Value float64 // NaN if it was not measured
 	Max   float64
 	Cost  bool // a time or a ratio, which means something only at full size on a quiet machine
+}
+
+// AtMost returns a target for each column, named after it, on a row's worst run.
+func (r *Results[R]) AtMost(row string, limit float64, columns ...Column[R]) []Target {
+	targets := make([]Target, len(columns))
+	for i, column := range columns {
+		title := strings.ReplaceAll(column.Title, "\n", " ")
+		targets[i] = Target{Name: row + ": " + strings.ToLower(title[:1]) + title[1:], Value: r.Worst(row, column), Max: limit}
+	}
+	return targets
 }
 
 // Judge prints a verdict for each target, and fails if any is missed or lacks data.

@@ -1,0 +1,37 @@
+package contender
+
+import (
+	"net/http"
+
+	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/internal/apirecord"
+	"github.com/tenantry/tenantry/leak"
+)
+
+// Status is a contender's state at one moment. Unlike Usage, it does not wait for idleness.
+type Status struct {
+	Deletes  int // that its handlers were told of
+	Injected int // requests that met a fault
+
+	// These count from the last Reset.
+	Requests, PeakLoads, Throttled int
+
+	// The peers have neither of these.
+	Tenants []tenantry.TenantStatus
+	Ledger  []leak.Entry
+}
+
+func (s *session) status() Status {
+	requests := &s.meter.requests
+	status := Status{
+		Injected:  s.injector.Injected(),
+		Requests:  requests.Count(),
+		PeakLoads: requests.PeakLoads(),
+		Throttled: requests.Count(apirecord.Status(http.StatusTooManyRequests)),
+	}
+	_, status.Deletes = s.handler.totals()
+	if s.manager != nil {
+		status.Tenants, status.Ledger = s.manager.Snapshot(), s.manager.Ledger()
+	}
+	return status
+}
