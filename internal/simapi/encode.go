@@ -20,10 +20,19 @@ type message interface {
 
 // store encodes an object as the server keeps it.
 func (k Kind) store(o Object) []byte {
-	if m, ok := o.(message); ok {
-		return must(m.Marshal())
+	if k.custom {
+		return must(json.Marshal(o))
 	}
-	return must(json.Marshal(o))
+	if _, loose := o.(runtime.Unstructured); loose {
+		typed := k.New()
+		o = must(typed, json.Unmarshal(must(json.Marshal(o)), typed))
+	}
+	return marshal(o)
+}
+
+func marshal(o Object) []byte {
+	m, _ := o.(message)
+	return must(m.Marshal())
 }
 
 func (k Kind) load(raw []byte) Object {
@@ -73,7 +82,7 @@ func (c codec) item(raw []byte) []byte {
 	}
 	o.GetObjectKind().SetGroupVersionKind(c.gvk())
 	if c.protobuf {
-		return c.kind.store(o)
+		return marshal(o)
 	}
 	return must(json.Marshal(o))
 }

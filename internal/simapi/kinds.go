@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 )
 
-// Object is a Kubernetes object: a typed built-in one, or an Unstructured Widget.
+// Object is a Kubernetes object: a typed built-in one, or one whose TypeMeta is set.
 type Object interface {
 	metav1.Object
 	runtime.Object
@@ -35,16 +35,18 @@ var (
 	Services        = core("Service", "services", true)
 	ServiceAccounts = core("ServiceAccount", "serviceaccounts", true)
 	// Widgets is a custom kind without a schema.
-	Widgets = Kind{
-		GVK:      schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"},
-		Resource: "widgets", Namespaced: true, custom: true,
-	}
+	Widgets = NewKind(schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"}, "widgets", true)
 )
 
-var kinds = []Kind{Namespaces, Nodes, ConfigMaps, Pods, Secrets, Services, ServiceAccounts, Widgets}
+var standard = []Kind{Namespaces, Nodes, ConfigMaps, Pods, Secrets, Services, ServiceAccounts, Widgets}
 
 func core(kind, resource string, namespaced bool) Kind {
-	return Kind{GVK: corev1.SchemeGroupVersion.WithKind(kind), Resource: resource, Namespaced: namespaced}
+	return NewKind(corev1.SchemeGroupVersion.WithKind(kind), resource, namespaced)
+}
+
+// NewKind describes a kind for Options.Kinds. One that client-go does not know is a custom resource.
+func NewKind(gvk schema.GroupVersionKind, resource string, namespaced bool) Kind {
+	return Kind{GVK: gvk, Resource: resource, Namespaced: namespaced, custom: !scheme.Scheme.Recognizes(gvk)}
 }
 
 // New returns an empty object of the kind.
@@ -65,14 +67,16 @@ func (k Kind) groupPath() string {
 	return "/apis/" + k.GVK.GroupVersion().String()
 }
 
-func kindOf(o Object) Kind {
-	gvks, _, _ := scheme.Scheme.ObjectKinds(o) // an unknown type has none
-	for _, k := range kinds {
-		if len(gvks) > 0 && gvks[0] == k.GVK {
-			return k
-		}
+// KindOf finds an object's kind by its Go type, or else by its TypeMeta.
+func (s *Server) KindOf(o Object) (Kind, error) {
+	gvk := o.GetObjectKind().GroupVersionKind()
+	if known, _, err := scheme.Scheme.ObjectKinds(o); err == nil {
+		gvk = known[0]
 	}
-	panic(fmt.Sprintf("simapi: a %T of kind %v is not served", o, gvks))
+	if t := s.tables[gvk]; t != nil {
+		return t.kind, nil
+	}
+	return Kind{}, fmt.Errorf("a %T of kind %q is not served", o, gvk.Kind)
 }
 
 // must is for failures that only a mistake in the calling test can cause.

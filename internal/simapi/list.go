@@ -47,7 +47,7 @@ func (l *List) Fail(f Failure) { l.end(f, nil) }
 
 func (l *List) snapshot() {
 	if s := l.server; l.version == "" {
-		l.version, l.records = s.formatVersion(s.version), s.tables[l.Kind.Resource].selected(l.query)
+		l.version, l.records = s.formatVersion(s.version), s.tables[l.Kind.GVK].selected(l.query)
 	}
 }
 

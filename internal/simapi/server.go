@@ -1,9 +1,9 @@
 // Package simapi is a simulated API server for tests and benchmarks. It serves
-// discovery, /readyz, LIST and WATCH, and lets a test decide when and whether each
-// answer arrives.
+// discovery, /readyz, LIST, WATCH and single objects, and lets a test decide when
+// and whether each answer arrives.
 //
 // It opens no socket, starts no goroutine and blocks only on channels, so it works
-// inside testing/synctest. It has no write verbs, pages or streaming lists, and its
+// inside testing/synctest. It has no patches, pages or streaming lists, and its
 // field selectors know only metadata.name and metadata.namespace.
 package simapi
 
@@ -24,6 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 )
 
@@ -36,12 +37,15 @@ var (
 type Options struct {
 	// OpaqueVersions makes resourceVersions that are not numbers, as an aggregated API may.
 	OpaqueVersions bool
+	// Kinds are served beside the standard ones.
+	Kinds []Kind
 }
 
 // Server is an http.RoundTripper that is safe for concurrent use.
 type Server struct {
 	options Options
-	tables  map[string]*table // by resource
+	kinds   []Kind
+	tables  map[schema.GroupVersionKind]*table
 
 	mu      sync.Mutex // guards all below, and the tables, lists and watches
 	version uint64
@@ -52,9 +56,12 @@ type Server struct {
 
 // New returns an empty server that is up.
 func New(o Options) *Server {
-	s := &Server{options: o, tables: map[string]*table{}, version: 1}
-	for _, k := range kinds {
-		s.tables[k.Resource] = &table{kind: k, objects: map[string]map[string]*record{}, watches: map[string][]*Watch{}}
+	s := &Server{options: o, tables: map[schema.GroupVersionKind]*table{}, version: 1}
+	for _, k := range slices.Concat(standard, o.Kinds) {
+		if s.tables[k.GVK] == nil {
+			s.kinds = append(s.kinds, k)
+			s.tables[k.GVK] = &table{kind: k, objects: map[string]map[string]*record{}, watches: map[string][]*Watch{}}
+		}
 	}
 	return s
 }
@@ -69,9 +76,10 @@ type Verb string
 
 // The verbs.
 const (
-	VerbGet   Verb = "get" // discovery and /readyz
-	VerbList  Verb = "list"
-	VerbWatch Verb = "watch"
+	VerbGet    Verb = "get" // discovery and /readyz
+	VerbList   Verb = "list"
+	VerbWatch  Verb = "watch"
+	VerbObject Verb = "object" // get, create, update or delete
 )
 
 // Request describes a request.
@@ -80,6 +88,7 @@ type Request struct {
 	Path      string
 	Kind      Kind   // zero for VerbGet
 	Namespace string // empty if cluster-wide
+	Name      string
 	Time      time.Time
 }
 
@@ -96,17 +105,29 @@ func (q *query) matches(r *record) bool {
 		(q.fields.Empty() || q.fields.Matches(fields.Set{"metadata.name": r.name, "metadata.namespace": r.namespace}))
 }
 
-func describe(req *http.Request) Request {
+func (s *Server) describe(req *http.Request) Request {
 	r := Request{Verb: VerbGet, Path: req.URL.Path, Time: time.Now()}
-	for _, k := range kinds {
-		path, inGroup := strings.CutPrefix(r.Path, k.groupPath())
-		path, named := strings.CutSuffix(path, "/"+k.Resource)
-		namespace, scoped := strings.CutPrefix(path, "/namespaces/")
-		if inGroup && named && (path == "" || scoped && k.Namespaced) {
-			r.Verb, r.Kind, r.Namespace = VerbList, k, namespace
-			if req.URL.Query().Get("watch") == "true" {
-				r.Verb = VerbWatch
-			}
+	for _, k := range s.kinds {
+		path, inGroup := strings.CutPrefix(r.Path, k.groupPath()+"/")
+		if !inGroup {
+			continue
+		}
+		segments, namespace := strings.Split(path, "/"), ""
+		if k.Namespaced && len(segments) > 2 && segments[0] == "namespaces" {
+			namespace, segments = segments[1], segments[2:]
+		}
+		if segments[0] != k.Resource || len(segments) > 2 {
+			continue
+		}
+		switch r.Kind, r.Namespace = k, namespace; {
+		case len(segments) == 2:
+			r.Verb, r.Name = VerbObject, segments[1]
+		case req.Method != http.MethodGet:
+			r.Verb = VerbObject
+		case req.URL.Query().Get("watch") == "true":
+			r.Verb = VerbWatch
+		default:
+			r.Verb = VerbList
 		}
 	}
 	return r
@@ -120,7 +141,7 @@ func (s *Server) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err := req.Context().Err(); err != nil {
 		return nil, err
 	}
-	r := describe(req)
+	r := s.describe(req)
 	verdict := s.judge(r)
 	switch {
 	case verdict.state == down:
@@ -131,10 +152,12 @@ func (s *Server) RoundTrip(req *http.Request) (*http.Response, error) {
 		return Failure{Code: http.StatusForbidden}.response(), nil
 	case verdict.failure.Code != 0:
 		return verdict.failure.response(), nil
+	case r.Verb == VerbObject:
+		return s.object(req, r), nil
 	case req.Method != http.MethodGet:
 		return Failure{Code: http.StatusMethodNotAllowed}.response(), nil
 	case r.Verb == VerbGet:
-		return get(r.Path), nil
+		return s.get(r.Path), nil
 	}
 	params := req.URL.Query()
 	q := &query{Request: r, codec: negotiate(r.Kind, req.Header.Get("Accept"))}
@@ -150,16 +173,16 @@ func (s *Server) RoundTrip(req *http.Request) (*http.Response, error) {
 	return s.list(req.Context(), q, verdict.hold)
 }
 
-func get(path string) *http.Response {
+func (s *Server) get(path string) *http.Response {
 	if path == "/readyz" {
 		return respond(http.StatusOK, "text/plain", []byte("ok"))
 	}
 	list := metav1.APIResourceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}}
-	for _, k := range kinds {
+	for _, k := range s.kinds {
 		if k.groupPath() == path {
 			list.GroupVersion = k.GVK.GroupVersion().String()
 			list.APIResources = append(list.APIResources, metav1.APIResource{
-				Name: k.Resource, Kind: k.GVK.Kind, Namespaced: k.Namespaced, Verbs: metav1.Verbs{"list", "watch"},
+				Name: k.Resource, Kind: k.GVK.Kind, Namespaced: k.Namespaced, Verbs: metav1.Verbs{"get", "list", "watch", "create", "update", "delete"},
 			})
 		}
 	}

@@ -41,9 +41,13 @@ type table struct {
 // Put creates or replaces an object, and sets its UID and resourceVersion. Its
 // namespace need not exist. It panics on a kind that is not served.
 func (s *Server) Put(o Object) {
-	t := s.tables[kindOf(o).Resource]
+	t := s.tables[must(s.KindOf(o)).GVK]
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.put(t, o)
+}
+
+func (s *Server) put(t *table, o Object) {
 	s.version++
 	namespace, name := o.GetNamespace(), o.GetName()
 	before := t.objects[namespace][name]
@@ -63,14 +67,18 @@ func (s *Server) Put(o Object) {
 func (s *Server) Delete(k Kind, namespace, name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, inner := range kinds {
-		if t := s.tables[inner.Resource]; k == Namespaces && inner.Namespaced {
+	s.delete(k, namespace, name)
+}
+
+func (s *Server) delete(k Kind, namespace, name string) {
+	for _, inner := range s.kinds {
+		if t := s.tables[inner.GVK]; k == Namespaces && inner.Namespaced {
 			for _, content := range slices.Sorted(maps.Keys(t.objects[name])) {
 				s.remove(t, name, content)
 			}
 		}
 	}
-	s.remove(s.tables[k.Resource], namespace, name)
+	s.remove(s.tables[k.GVK], namespace, name)
 }
 
 func (s *Server) remove(t *table, namespace, name string) {

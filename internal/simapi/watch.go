@@ -41,8 +41,8 @@ func (s *Server) Watches(match Match) []*Watch {
 }
 
 func (s *Server) allWatches() (all []*Watch) {
-	for _, k := range kinds {
-		watches := s.tables[k.Resource].watches
+	for _, k := range s.kinds {
+		watches := s.tables[k.GVK].watches
 		for _, namespace := range slices.Sorted(maps.Keys(watches)) {
 			all = append(all, watches[namespace]...)
 		}
@@ -95,7 +95,7 @@ func (w *Watch) fail(f Failure) {
 func (w *Watch) finish(end error) {
 	w.frames, w.end = w.frames[:w.visible], end
 	w.timer.Stop()
-	watches := w.server.tables[w.Kind.Resource].watches
+	watches := w.server.tables[w.Kind.GVK].watches
 	if watches[w.Namespace] = without(watches[w.Namespace], w); len(watches[w.Namespace]) == 0 {
 		delete(watches, w.Namespace)
 	}
@@ -139,7 +139,7 @@ func (s *Server) watch(ctx context.Context, q *query, params url.Values, hold bo
 	seconds, _ := strconv.Atoi(params.Get("timeoutSeconds")) // zero for none
 	bookmarks := params.Get("allowWatchBookmarks") == "true"
 	w := &Watch{Request: q.Request, server: s, query: q, wake: make(chan struct{}, 1), held: hold}
-	t := s.tables[q.Kind.Resource]
+	t := s.tables[q.Kind.GVK]
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.state == down { // since the request was judged
