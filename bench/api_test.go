@@ -6,6 +6,7 @@ import (
 	"log"
 	"testing"
 
+	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
@@ -17,13 +18,18 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
 
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/bench"
 	"github.com/tenantry/tenantry/leak/leaktest"
 )
 
-func TestMain(m *testing.M) { leaktest.Main(m) }
+func TestMain(m *testing.M) {
+	// The audited design's informers log each watch that a leave cancels, in the middle of the results.
+	klog.SetLogger(logr.Discard())
+	leaktest.Main(m)
+}
 
 func ExampleAPI() {
 	api := bench.NewAPI()

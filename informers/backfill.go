@@ -118,7 +118,7 @@ func (s *source[T]) backfill(ctx context.Context, namespace string, buckets []*b
 			for _, b := range buckets {
 				b.edit(func() {
 					if !b.loaded {
-						b.filling = h
+						b.filling = &h
 					}
 				})
 			}

@@ -27,21 +27,22 @@ type bucket[T Object] struct {
 	early   map[string]update[T] // the latest event per object, while its backfill is on its way
 	floor   uint64               // events up to this version were in its backfill
 	version uint64               // the newest that it has seen
-	loaded  bool
-	synced  bool // loaded and watched: reads may be served
-	closed  bool
-	stream  part.Health // of the feed that serves it
-	filling part.Health // of its backfill
+	stream  *part.Health         // of the feed that serves it; shared, so never changed
+	filling *part.Health         // of its backfill, if that is in trouble
 	report  func(part.Health)
 	post    *post[T] // nil until its handlers start
 
 	projections map[*lens[T]]*projection[T]
 	followers   []follower
 
+	loaded bool
+	synced bool // loaded and watched: reads may be served
+	closed bool
+
 	// Guarded by the source's lock.
 	opened bool
+	tasks  int32              // goroutines that work for it alone
 	stop   context.CancelFunc // of its own feed or backfill
-	tasks  int                // goroutines that work for it alone
 	onIdle func()             // called when it is closed and tasks is zero
 }
 
@@ -97,7 +98,7 @@ func (b *bucket[T]) replace(list []update[T], version uint64, merge bool) {
 			}
 		}
 	}
-	b.early, b.loaded, b.filling = nil, true, part.Health{}
+	b.early, b.loaded, b.filling = nil, true, nil
 	b.publish()
 }
 
@@ -167,9 +168,9 @@ func (b *bucket[T]) publish() {
 	if b.report == nil || b.closed {
 		return
 	}
-	h := b.stream
-	if h.Err == nil && h.Waiting == "" {
-		h = b.filling
+	h := *b.stream
+	if h.Err == nil && h.Waiting == "" && b.filling != nil {
+		h = *b.filling
 	}
 	if h.Ready = b.synced; h.Err == nil {
 		h.Err = b.unreadable()

@@ -45,8 +45,9 @@ func parseVersion[S string | []byte](text S) (version uint64, ordered bool) {
 }
 
 // read turns an encoded object of a bucket into an update. If known is that same
-// version, it is reused, which makes a relist cheap and silent.
-func (s *source[T]) read(namespace string, o *wire.Object, known *item[T]) update[T] {
+// version, it is reused, which makes a relist cheap and silent. Otherwise the object
+// shares what it can with like, which is any item of the bucket, or nil.
+func (s *source[T]) read(namespace string, o *wire.Object, known, like *item[T]) update[T] {
 	u := update[T]{name: string(o.Name)}
 	u.version, _ = parseVersion(o.ResourceVersion)
 	uid := xxhash.Sum64(o.UID)
@@ -71,6 +72,11 @@ func (s *source[T]) read(namespace string, o *wire.Object, known *item[T]) updat
 		}
 		if !s.kind.Packed {
 			it.object = object
+			var earlier Object
+			if like != nil {
+				earlier = like.object
+			}
+			shareResources(object, earlier)
 			if !s.kind.untyped { // share the strings
 				object.SetNamespace(namespace)
 				object.SetName(u.name)

@@ -48,8 +48,12 @@ func (l *load[T]) Add(o *wire.Object) {
 	b.stripe.mu.RLock()
 	known, closed := b.objects[string(o.Name)], b.closed
 	b.stripe.mu.RUnlock()
+	like := known
+	if n := len(target.updates); like == nil && n > 0 {
+		like = target.updates[n-1].item // a list is in order of name, so a workload's Pods are neighbours
+	}
 	if !closed {
-		target.updates = append(target.updates, l.source.read(b.name, o, known))
+		target.updates = append(target.updates, l.source.read(b.name, o, known, like))
 	}
 }
 
@@ -63,7 +67,15 @@ func (l *load[T]) replace(resourceVersion string, merge bool) {
 }
 
 func (s *source[T]) event(b *bucket[T], deleted bool, o *wire.Object) {
-	u := s.read(b.name, o, nil)
+	b.stripe.mu.RLock()
+	like := b.objects[string(o.Name)]
+	if like == nil {
+		for _, like = range b.objects {
+			break
+		}
+	}
+	b.stripe.mu.RUnlock()
+	u := s.read(b.name, o, nil, like)
 	u.deleted = deleted
 	b.event(u)
 }
@@ -135,13 +147,13 @@ func (c *clusterSink[T]) Health(h part.Health) {
 func (s *source[T]) servePerTenant() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.mode, s.health = perTenant, part.Health{}
+	s.mode, s.health = perTenant, &part.Health{}
 	s.serving()
 	s.generation++
 	clear(s.waiting)
 	for _, b := range s.buckets() {
 		// What an unopened bucket got from the cluster-wide feed is no longer kept fresh.
-		b.edit(func() { b.stream, b.filling, b.synced = part.Health{}, part.Health{}, b.synced && b.opened })
+		b.edit(func() { b.stream, b.filling, b.synced = s.health, nil, b.synced && b.opened })
 		if b.opened {
 			s.startFeed(b)
 		}
@@ -171,5 +183,5 @@ func (t tenantSink[T]) Event(deleted bool, o *wire.Object) {
 
 func (t tenantSink[T]) Health(h part.Health) {
 	t.s.announce(t.b.name, h)
-	t.b.edit(func() { t.b.stream = h })
+	t.b.edit(func() { t.b.stream = &h })
 }

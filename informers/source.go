@@ -46,8 +46,8 @@ type source[T Object] struct {
 	mu            sync.Mutex // guards all below; events and reads never take it
 	ctx           context.Context
 	mode          mode
-	health        part.Health // of discovery, then of the cluster-wide feed
-	serving       func()      // says that the shared load is done, or that there is none
+	health        *part.Health // of discovery, then of the cluster-wide feed
+	serving       func()       // says that the shared load is done, or that there is none
 	onFailures    map[*failureHandler]struct{}
 	registrations []*registration[T]
 	backfills[T]
@@ -75,7 +75,7 @@ func acquire[T Object](h *host.Host, o Options) (*source[T], error) {
 
 func newSource[T Object](h *host.Host, k *kind, key string) (*source[T], error) {
 	s := &source[T]{
-		host: h, kind: k, key: key, name: k.name(), stripes: make([]stripe[T], h.Shards),
+		host: h, kind: k, key: key, name: k.name(), health: &part.Health{}, stripes: make([]stripe[T], h.Shards),
 		closed: make(chan struct{}), synced: make(chan struct{}), emptied: make(chan struct{}, 1),
 	}
 	taken := map[string]bool{}
@@ -202,9 +202,9 @@ func (s *source[T]) setHealth(h part.Health) {
 	if unchanged {
 		return
 	}
-	s.health = h
+	s.health = &h
 	for _, b := range s.buckets() {
-		b.edit(func() { b.stream = h })
+		b.edit(func() { b.stream = &h })
 		if b.name == "" && h.Ready {
 			s.startHandlers(b, part.Tenant{}, nil)
 		}

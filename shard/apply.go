@@ -97,8 +97,8 @@ func (m *member) askResync(due time.Time) {
 }
 
 func (p *partState) askResync(due time.Time) {
-	if p.Resync != nil && p.started && p.resyncAt.IsZero() {
-		p.resyncAt = due
+	if p.Resync != nil && p.started && p.resyncAt == nil {
+		p.resyncAt = new(due)
 	}
 }
 
@@ -156,11 +156,12 @@ func (s *shard) report(m *member, p *partState, h part.Health) {
 		return
 	}
 	p.ready = p.ready || h.Ready
-	p.waiting = h.Waiting
-	// An outage hides an earlier failure, but does not cure it.
-	if h.Waiting == "" {
-		p.err, p.failures, p.wedged = h.Err, int32(h.Failures), h.Stuck
-	}
+	p.amend(func(b *setback) {
+		// An outage hides an earlier failure, but does not cure it.
+		if b.waiting = h.Waiting; h.Waiting == "" {
+			b.err, b.failures, p.wedged = h.Err, int32(h.Failures), h.Stuck
+		}
+	})
 	s.loop.Wake(m.ns.Name)
 }
 

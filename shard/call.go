@@ -93,7 +93,7 @@ func (c *call) Run(slot *dispatch.Slot) {
 		ctx, c.cancel = context.WithCancel(s.table.ctx)
 	}
 	defer c.cancel()
-	c.saw, p.resyncAt = m.ns, time.Time{} // this call sees everything that has happened so far
+	c.saw, p.resyncAt = m.ns, nil // this call sees everything that has happened so far
 	if c.kind == callStart {
 		p.started, p.work = true, &work{shard: s, member: m, part: p}
 	}
@@ -132,7 +132,8 @@ func (c *call) markOverdue(tenant string, timeout time.Duration) {
 	s.mu.Lock()
 	running := p.call == c
 	if running {
-		c.overdue, p.err = true, err
+		c.overdue = true
+		p.amend(func(b *setback) { b.err = err })
 		s.loop.Wake(tenant)
 	}
 	s.mu.Unlock()
@@ -154,7 +155,7 @@ func (c *call) finish(err error, permanent, degraded bool) bool {
 	case c.kind != callStop && m.exit != nil, c.cancelled && err != nil:
 		p.clearFailure() // Stop is next, whatever the result
 		return false
-	case c.kind != callStop && !p.work.ended.IsZero():
+	case c.kind != callStop && p.work.ended():
 		return false // one of its goroutines panicked meanwhile, and that failure stands
 	case err == nil:
 		p.clearFailure()
@@ -163,7 +164,7 @@ func (c *call) finish(err error, permanent, degraded bool) bool {
 	}
 	s.fail(p, err, now)
 	// A change or a request for a Resync during the call deserves another try.
-	p.permanent = permanent && m.ns == c.saw && p.resyncAt.IsZero()
+	p.permanent = permanent && m.ns == c.saw && p.resyncAt == nil
 	switch {
 	case c.kind == callStop:
 		p.released = p.lastTried || m.exit.reason == part.Deleted && (permanent || p.failures >= triesAfterDeletion)
@@ -177,7 +178,8 @@ func (c *call) finish(err error, permanent, degraded bool) bool {
 }
 
 func (s *shard) fail(p *partState, err error, now time.Time) {
-	p.err = err
-	p.failures++
-	p.retryAt = now.Add(s.table.config.Budget.Delay(int(max(p.failures, p.crashes))))
+	p.amend(func(b *setback) {
+		b.err, b.failures = err, b.failures+1
+		b.retryAt = now.Add(s.table.config.Budget.Delay(int(max(b.failures, p.crashes))))
+	})
 }

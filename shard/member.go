@@ -66,18 +66,16 @@ type partSpec struct {
 
 func (s *partSpec) follows(other *partSpec) bool { return slices.Contains(s.After, other.Name) }
 
-// partState is one part of one membership.
+// partState is one part of one membership. Each tenant has several, so what a healthy
+// one does not need lies behind pointers.
 type partState struct {
 	*partSpec
 	call *call // queued or running; at most one, so calls never overlap
 	work *work // the goroutines of the latest Start
 
-	err      error // the last failure, until a success
-	waiting  string
-	retryAt  time.Time // no call before this
-	resyncAt time.Time // when a Resync was asked for; zero if none is due
-	failures int32     // in a row
-	crashes  int32     // panics in its goroutines since the last periodic resync
+	*setback
+	resyncAt *time.Time // when a Resync was asked for; nil if none is due
+	crashes  int32      // panics in its goroutines since the last periodic resync
 
 	wedged    bool // resources only: it reports that it is stuck
 	reserved  bool // resources only
@@ -91,9 +89,28 @@ type partState struct {
 	stopped   bool // released, and its goroutines are gone
 }
 
-func (p *partState) clearFailure() {
-	p.err, p.waiting, p.failures, p.permanent, p.retryAt = nil, "", 0, false, time.Time{}
+func newPartState(spec *partSpec) *partState { return &partState{partSpec: spec, setback: noSetback} }
+
+// setback is what keeps a part from being well. It is replaced, never changed.
+type setback struct {
+	err      error // the last failure, until a success
+	waiting  string
+	retryAt  time.Time // no call before this
+	failures int32     // in a row
 }
+
+var noSetback = &setback{}
+
+func (p *partState) amend(change func(*setback)) {
+	next := *p.setback
+	if change(&next); next.err == nil && next == *noSetback {
+		p.setback = noSetback
+	} else {
+		p.setback = &next
+	}
+}
+
+func (p *partState) clearFailure() { p.setback, p.permanent = noSetback, false }
 
 // blocked reports a part that is not ready and will not be in a moment.
 func (p *partState) blocked() bool {
@@ -101,8 +118,8 @@ func (p *partState) blocked() bool {
 }
 
 func (p *partState) goroutines() int {
-	if p.work == nil {
+	if p.work == nil || p.work.crew == nil {
 		return 0
 	}
-	return p.work.live
+	return p.work.crew.live
 }

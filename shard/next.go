@@ -94,7 +94,7 @@ func bringUp(m *member, p *partState, now time.Time) op {
 		return opNone
 	case p.call != nil || p.permanent || p.retryAt.After(now):
 		return opNone
-	case p.ready && !p.resyncAt.IsZero():
+	case p.ready && p.resyncAt != nil:
 		return opResync
 	case !p.ready && p.goroutines() == 0 && mayStart(m, p):
 		return opStart
@@ -113,7 +113,7 @@ func mayStart(m *member, p *partState) bool {
 
 func tearDown(m *member, p *partState, now time.Time) op {
 	lastTry := m.hurried() && !p.lastTried
-	workRuns := p.work != nil && p.work.ended.IsZero()
+	workRuns := p.work != nil && !p.work.ended()
 	switch {
 	case p.stopped:
 		return opNone

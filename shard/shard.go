@@ -111,7 +111,7 @@ func (s *shard) admit(ns *Namespace) {
 	}
 	m := &member{ns: ns, epoch: s.owner.epoch, phase: Discovered, since: time.Now(), parts: make([]*partState, len(s.specs))}
 	for i, spec := range s.specs {
-		m.parts[i] = &partState{partSpec: spec}
+		m.parts[i] = newPartState(spec)
 	}
 	s.members[ns.Name] = m
 	s.loop.Wake(ns.Name)
@@ -198,7 +198,7 @@ func (s *shard) addPart(spec *partSpec) {
 	s.specs = append(s.specs, spec)
 	for name, m := range s.members {
 		if m.exit == nil {
-			m.parts = append(m.parts, &partState{partSpec: spec})
+			m.parts = append(m.parts, newPartState(spec))
 			s.loop.Wake(name)
 		}
 	}

@@ -87,7 +87,7 @@ func (m *member) partState(p *partState) PartState {
 
 // overstays reports cancelled goroutines that have had their time to end.
 func (p *partState) overstays(now time.Time) bool {
-	return p.goroutines() > 0 && !p.work.ended.IsZero() && !p.work.graceEnd().After(now)
+	return p.goroutines() > 0 && p.work.ended() && !p.work.graceEnd().After(now)
 }
 
 func (s *shard) status(m *member, now time.Time) TenantStatus {
@@ -197,8 +197,8 @@ func (t *Table) Gauges() []metrics.Shard {
 				g.Stuck++
 			}
 			for _, p := range m.parts {
-				if p.ready && p.err == nil && m.exit == nil && !p.resyncAt.IsZero() {
-					g.ResyncLag = max(g.ResyncLag, now.Sub(p.resyncAt))
+				if p.ready && p.err == nil && m.exit == nil && p.resyncAt != nil {
+					g.ResyncLag = max(g.ResyncLag, now.Sub(*p.resyncAt))
 				}
 			}
 		}

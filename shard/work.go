@@ -17,29 +17,35 @@ type work struct {
 	shard  *shard
 	member *member
 	part   *partState
-
-	ctx    context.Context // made on first use: most parts start no goroutine
-	cancel context.CancelFunc
-	live   int
-	ended  time.Time // when it was cancelled; no goroutine starts afterwards
+	crew   *crew // nil until the first goroutine or the end: most parts start none
 }
+
+type crew struct {
+	ctx     context.Context
+	cancel  context.CancelFunc // nil if no goroutine was started
+	live    int
+	endedAt time.Time // no goroutine starts afterwards
+}
+
+func (w *work) ended() bool { return w.crew != nil && !w.crew.endedAt.IsZero() }
 
 // Go starts fn, unless the work has ended.
 func (w *work) Go(fn func(context.Context)) {
 	s := w.shard
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !w.ended.IsZero() {
+	if w.ended() {
 		return
 	}
-	if w.ctx == nil {
-		w.ctx, w.cancel = context.WithCancel(s.table.ctx)
+	if w.crew == nil {
+		w.crew = &crew{}
+		w.crew.ctx, w.crew.cancel = context.WithCancel(s.table.ctx)
 	}
-	w.live++
+	w.crew.live++
 	s.group.Go(func() {
 		var err error
 		defer func() { w.exited(err) }()
-		err = dispatch.Guard(w.ctx, func(ctx context.Context) error {
+		err = dispatch.Guard(w.crew.ctx, func(ctx context.Context) error {
 			fn(ctx)
 			return nil
 		})
@@ -51,27 +57,28 @@ func (w *work) exited(panicked error) {
 	s, m, p, now := w.shard, w.member, w.part, time.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	w.live--
-	if panicked != nil && w.ended.IsZero() && m.exit == nil && p.Resource == nil {
+	w.crew.live--
+	if panicked != nil && !w.ended() && m.exit == nil && p.Resource == nil {
 		p.ready = false
 		p.crashes++
 		s.fail(p, fmt.Errorf("a goroutine of Tenant.Go: %w", panicked), now)
 		w.end(now)
 	}
-	if !w.ended.IsZero() {
+	if w.ended() {
 		s.loop.Wake(m.ns.Name)
 	}
 }
 
 func (w *work) end(now time.Time) {
-	if w.ended.IsZero() {
-		w.ended = now
-	}
-	if w.cancel != nil {
-		w.cancel()
+	switch {
+	case w.crew == nil:
+		w.crew = &crew{endedAt: now}
+	case !w.ended():
+		w.crew.endedAt = now
+		w.crew.cancel()
 	}
 }
 
 func (w *work) graceEnd() time.Time {
-	return w.ended.Add(min(joinGrace, w.shard.table.config.DrainTimeout/4))
+	return w.crew.endedAt.Add(min(joinGrace, w.shard.table.config.DrainTimeout/4))
 }

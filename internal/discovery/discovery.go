@@ -68,14 +68,14 @@ type Discovery struct {
 
 	mu      sync.RWMutex // guards listed and records, and orders the changes to the table
 	listed  map[string]bool
-	records map[string]Record
+	records map[string]*Record
 }
 
 // New returns a discovery that is not running yet.
 func New(h *host.Host, listed []string) *Discovery {
 	d := &Discovery{
 		host: h, synced: make(chan struct{}), refused: make(chan error, 1),
-		listed: map[string]bool{}, records: map[string]Record{},
+		listed: map[string]bool{}, records: map[string]*Record{},
 	}
 	for _, name := range listed {
 		d.listed[name] = true
@@ -138,7 +138,7 @@ func (d *Discovery) Unlist(name string) bool {
 	if !d.listed[name] {
 		return false
 	}
-	if delete(d.listed, name); !d.records[name].matches {
+	if delete(d.listed, name); d.records[name] == nil || !d.records[name].matches {
 		d.host.Table.Drop(name, part.Deselected)
 	}
 	return true
@@ -148,8 +148,10 @@ func (d *Discovery) Unlist(name string) bool {
 func (d *Discovery) Record(namespace string) (Record, bool) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	r, ok := d.records[namespace]
-	return r, ok
+	if r := d.records[namespace]; r != nil {
+		return *r, true
+	}
+	return Record{}, false
 }
 
 // Names returns the namespaces that have a record.
@@ -188,7 +190,7 @@ func (d *Discovery) exists(r Record) {
 	old, had := d.records[name]
 	tenant := r.matches || d.listed[name]
 	if tenant || len(r.Conditions) > 0 {
-		d.records[name] = r
+		d.records[name] = &r
 	} else {
 		delete(d.records, name)
 	}
