@@ -22,6 +22,8 @@ type Env struct {
 	Metrics *metrics.Metrics
 	Log     logr.Logger
 
+	witnesses witnesses
+
 	mu      sync.Mutex // guards running
 	running map[*Feed]struct{}
 }

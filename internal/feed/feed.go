@@ -136,6 +136,9 @@ func (f *Feed) connect(ctx context.Context) (s *stream, err error) {
 	case f.ready:
 		class = resync.Relist
 	}
+	asked := f.env.witnesses.now()
+	_, waiting, width := f.env.Gate.Use()
+	crowded := f.query.tenant() != "" && waiting >= crowd*width
 	err = f.env.gated(ctx, class, func() error {
 		f.mu.Lock()
 		if len(f.reloads) > 0 {
@@ -143,10 +146,11 @@ func (f *Feed) connect(ctx context.Context) (s *stream, err error) {
 		}
 		f.mu.Unlock()
 		if len(f.resourceVersion) == 0 {
-			if f.ready {
-				f.env.Metrics.Relists.WithLabelValues(f.query.Source).Inc()
+			var floor uint64
+			if crowded && len(f.loaded) == 0 { // a Reload may have come since
+				floor = f.env.witnesses.floor(f.query.Resource.GroupResource(), asked)
 			}
-			if err := f.env.list(ctx, &f.query, f.retry.patience(), feedLoad{f.sink.Load(), f}); err != nil {
+			if err := f.load(ctx, floor); err != nil {
 				return err
 			}
 		}
@@ -154,6 +158,17 @@ func (f *Feed) connect(ctx context.Context) (s *stream, err error) {
 		return err
 	})
 	return s, err
+}
+
+func (f *Feed) load(ctx context.Context, floor uint64) error {
+	if f.ready {
+		f.env.Metrics.Relists.WithLabelValues(f.query.Source).Inc()
+	}
+	err := f.env.list(ctx, &f.query, floor, f.retry.patience(), feedLoad{f.sink.Load(), f})
+	if errors.Is(err, errBehind) {
+		err = f.env.list(ctx, &f.query, 0, f.retry.patience(), feedLoad{f.sink.Load(), f})
+	}
+	return err
 }
 
 type feedLoad struct {

@@ -36,6 +36,7 @@ type Client struct {
 	ctx    context.Context // ends at Close
 	cancel context.CancelFunc
 
+	dials     dials
 	prober    prober
 	discovery discovery
 }
@@ -73,6 +74,9 @@ func (c *Client) dial(ctx context.Context, network, address string) (net.Conn, e
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.ctx, cancel)()
+	if err := c.dials.admit(ctx); err != nil {
+		return nil, err
+	}
 	conn, err := c.dialer.DialContext(ctx, network, address)
 	if err == nil && c.ctx.Err() != nil {
 		return nil, errors.Join(errClosed, conn.Close())
@@ -136,7 +140,7 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	resp, err := next.RoundTrip(req)
+	resp, err := c.dials.roundTrip(next, req)
 	if err != nil {
 		if !errors.Is(req.Context().Err(), context.Canceled) {
 			c.count(verb, "error")

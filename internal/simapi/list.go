@@ -46,7 +46,11 @@ func (l *List) Deliver() {
 func (l *List) Fail(f Failure) { l.end(f, nil) }
 
 func (l *List) snapshot() {
-	if s := l.server; l.version == "" {
+	switch s := l.server; {
+	case l.version != "":
+	case l.Cached && s.options.StaleCache:
+		l.version = s.formatVersion(1)
+	default:
 		l.version, l.records = s.formatVersion(s.version), s.tables[l.Kind.GVK].selected(l.query)
 	}
 }

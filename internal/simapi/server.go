@@ -37,6 +37,8 @@ var (
 type Options struct {
 	// OpaqueVersions makes resourceVersions that are not numbers, as an aggregated API may.
 	OpaqueVersions bool
+	// StaleCache answers a LIST at resourceVersion 0 from the time when the server was empty.
+	StaleCache bool
 	// Kinds are served beside the standard ones.
 	Kinds []Kind
 }
@@ -89,6 +91,7 @@ type Request struct {
 	Kind      Kind   // zero for VerbGet
 	Namespace string // empty if cluster-wide
 	Name      string
+	Cached    bool // a LIST at resourceVersion 0
 	Time      time.Time
 }
 
@@ -106,7 +109,7 @@ func (q *query) matches(r *record) bool {
 }
 
 func (s *Server) describe(req *http.Request) Request {
-	r := Request{Verb: VerbGet, Path: req.URL.Path, Time: time.Now()}
+	r := Request{Verb: VerbGet, Path: req.URL.Path, Cached: req.URL.RawQuery == "resourceVersion=0", Time: time.Now()}
 	for _, k := range s.kinds {
 		path, inGroup := strings.CutPrefix(r.Path, k.groupPath()+"/")
 		if !inGroup {

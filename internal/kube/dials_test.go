@@ -1,0 +1,88 @@
+package kube
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/rest"
+
+	"github.com/tenantry/tenantry/leak/leaktest"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
+
+// pipes is a listener without a socket, so that it works in fake time.
+type pipes chan net.Conn
+
+func (p pipes) Accept() (net.Conn, error) {
+	if conn, ok := <-p; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (p pipes) Close() error   { return nil }
+func (p pipes) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1} }
+
+func TestBurstSharesOneNewConnection(t *testing.T) {
+	const streams = 10
+	synctest.Test(t, func(t *testing.T) {
+		listener := make(pipes)
+		server := &httptest.Server{Listener: listener, EnableHTTP2: true, Config: &http.Server{
+			HTTP2: &http.HTTP2Config{MaxConcurrentStreams: streams},
+			Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				assert.NoError(t, http.NewResponseController(w).Flush())
+				<-r.Context().Done()
+			}),
+		}}
+		server.StartTLS()
+		defer server.Close()
+		defer close(listener)
+
+		var dialled atomic.Int32
+		client, err := New(&rest.Config{
+			Host: server.URL, TLSClientConfig: rest.TLSClientConfig{Insecure: true},
+			Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+				if dialled.Add(1) == 3 {
+					<-ctx.Done()
+					return nil, ctx.Err()
+				}
+				time.Sleep(time.Millisecond) // fake, and long enough for every request to miss this connection
+				ours, theirs := net.Pipe()
+				listener <- theirs
+				return ours, nil
+			},
+		}, func(string, string) {})
+		require.NoError(t, err)
+		defer client.Close()
+		watch := func(n int) {
+			var opened sync.WaitGroup
+			for range n {
+				opened.Go(func() {
+					_, err := client.Open(t.Context(), Request{Path: "/"}) //nolint:bodyclose // it stays open until Close
+					assert.NoError(t, err)
+				})
+			}
+			opened.Wait()
+			synctest.Wait()
+		}
+
+		watch(1)
+		watch(streams - 1)
+		watch(streams)
+		assert.EqualValues(t, 2, dialled.Load())
+
+		began := time.Now()
+		watch(2)
+		assert.Less(t, time.Since(began), time.Second, "a dial that hangs holds up no request")
+	})
+}
