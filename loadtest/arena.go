@@ -16,10 +16,25 @@ import (
 	"github.com/tenantry/tenantry/internal/localcluster"
 	"github.com/tenantry/tenantry/loadtest/internal/contender"
 	"github.com/tenantry/tenantry/loadtest/internal/fixture"
+	"github.com/tenantry/tenantry/loadtest/internal/report"
 )
 
 // tenantryRows are the rows that most targets apply to.
 var tenantryRows = []string{string(contender.TenantryCluster), string(contender.TenantryNamespaced)}
+
+// A peer is a design, and the rows of its settings. It counts at the better one, figure by figure.
+type peer struct {
+	name string
+	rows []string
+}
+
+var (
+	clusterWide        = peer{"the cluster-wide peer", []string{string(contender.ClusterWideStreaming), string(contender.ClusterWideList)}}
+	perNamespace       = peer{"the per-namespace peer", []string{string(contender.PerNamespaceStreaming), string(contender.PerNamespaceList)}}
+	eitherPerNamespace = peer{"the better per-namespace peer", append([]string{
+		string(contender.ControllerRuntimeStreaming), string(contender.ControllerRuntimeList),
+	}, perNamespace.rows...)}
+)
 
 // settings are the flags that every scenario takes.
 type settings struct {
@@ -27,7 +42,7 @@ type settings struct {
 	runs       int
 	contenders []string
 	timeout    time.Duration
-	judgeCosts bool
+	sheet      report.Sheet
 	profiles   string
 }
 
@@ -36,23 +51,17 @@ type arena struct {
 	settings
 	fixture  *fixture.Fixture
 	entrants []contender.Name
-	out      io.Writer // for results
 	progress io.Writer
 }
 
-// newScenario returns the command that sets up an arena and runs a scenario in it.
-func newScenario(name, summary string, run func(context.Context, *arena) error) *cobra.Command {
-	return settings{load: fixture.Reference(), runs: 3, timeout: 2 * time.Minute}.command(name, summary, run)
-}
-
-// command is newScenario with s as the flags' defaults.
+// command returns the command that sets up an arena and runs a scenario in it. s gives the flags' defaults.
 func (s settings) command(name, summary string, run func(context.Context, *arena) error) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   name,
 		Short: summary,
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			a, err := newArena(cmd.Context(), s, cmd.OutOrStdout(), cmd.ErrOrStderr())
+			a, err := newArena(cmd.Context(), s, cmd.ErrOrStderr())
 			if err != nil {
 				return err
 			}
@@ -64,15 +73,23 @@ func (s settings) command(name, summary string, run func(context.Context, *arena
 	flags.IntVar(&s.load.Tenants, "tenants", s.load.Tenants, "namespaces that are tenants")
 	flags.IntVar(&s.load.Others, "others", s.load.Others, "namespaces that are not")
 	flags.IntVar(&s.load.Objects, "objects", s.load.Objects, "objects in each namespace, half of them Pods")
+	flags.IntVar(&s.load.Functions, "functions", s.load.Functions, "custom resources in each namespace besides, shaped like Fission's Function")
 	flags.IntVar(&s.runs, "runs", s.runs, "runs of each contender; figures are medians")
 	flags.StringSliceVar(&s.contenders, "contenders", s.contenders, "run only these, by name or by the part before the slash: "+contender.Choices())
 	flags.DurationVar(&s.timeout, "timeout", s.timeout, "time after which a contender counts as not finished")
-	flags.BoolVar(&s.judgeCosts, "judge-costs", true, "judge times and ratios too; turn off for small loads and busy machines")
+	reportTo(cmd, &s.sheet)
 	flags.StringVar(&s.profiles, "profiles", "", "write each contender's CPU and heap profile into this `folder`; it adds to their costs")
 	return cmd
 }
 
-func newArena(ctx context.Context, s settings, out, progress io.Writer) (*arena, error) {
+// reportTo gives cmd the flags of its sheet.
+func reportTo(cmd *cobra.Command, sheet *report.Sheet) {
+	cmd.Flags().BoolVar(&sheet.JudgeCosts, "judge-costs", true, "judge times and ratios too; turn off for small loads and busy machines")
+	cmd.Flags().StringVar(&sheet.Folder, "out", "results", "write the figures as JSON and a chart as SVG into this `folder`; empty for none")
+	cmd.PersistentPreRun = func(cmd *cobra.Command, _ []string) { sheet.Scenario, sheet.Out = cmd.Name(), cmd.OutOrStdout() }
+}
+
+func newArena(ctx context.Context, s settings, progress io.Writer) (*arena, error) {
 	if s.runs < 1 || s.timeout <= 0 {
 		return nil, errors.New("--runs and --timeout must be above 0")
 	}
@@ -89,7 +106,7 @@ func newArena(ctx context.Context, s settings, out, progress io.Writer) (*arena,
 	if err != nil {
 		return nil, err
 	}
-	return &arena{settings: s, fixture: f, entrants: entrants, out: out, progress: progress}, nil
+	return &arena{settings: s, fixture: f, entrants: entrants, progress: progress}, nil
 }
 
 // kubernetesVersion prefers 1.37 to whatever is at hand, because the peers would lose
@@ -117,6 +134,7 @@ func (a *arena) spec(name contender.Name, tenants fixture.Group) contender.Spec 
 		Selector:   tenants.Selector,
 		Tenants:    tenants.Namespaces,
 		Objects:    tenants.Objects.Count,
+		Functions:  a.load.Functions > 0,
 	}
 	if a.profiles != "" {
 		spec.Profile = filepath.Join(a.profiles, fmt.Sprintf("%s-%d", strings.ReplaceAll(string(name), "/", "-"), len(tenants.Namespaces)))
@@ -140,6 +158,25 @@ func (a *arena) started(ctx context.Context, spec contender.Spec) (*contender.Pr
 	return process, took, nil
 }
 
+// settled returns a contender that is idle on a restarted server, with its count of requests at zero. The caller kills it.
+func (a *arena) settled(ctx context.Context, spec contender.Spec) (*contender.Process, error) {
+	if err := a.fixture.Refresh(ctx); err != nil {
+		return nil, err
+	}
+	process, _, err := a.started(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	if _, err = a.idle(ctx, process); err == nil {
+		err = process.Reset(ctx)
+	}
+	if err != nil {
+		process.Kill()
+		return nil, err
+	}
+	return process, nil
+}
+
 // inTurn calls do for each entrant in each run, and names the one that fails.
 func (a *arena) inTurn(do func(contender.Name) error) error {
 	for run := 1; run <= a.runs; run++ {
@@ -153,9 +190,9 @@ func (a *arena) inTurn(do func(contender.Name) error) error {
 	return nil
 }
 
-// conditions describes what the figures were measured on.
-func (a *arena) conditions() string {
-	return fmt.Sprintf("%d tenants and %d other namespaces, %d objects in each; medians of %d\nKubernetes %s and the contender share %d cores (%s/%s, %s)",
-		a.load.Tenants, a.load.Others, a.load.Objects, a.runs,
+// describe begins the sheet with what the figures were measured on.
+func (a *arena) describe() {
+	a.sheet.Describe("%d tenants and %d other namespaces, with %d built-in objects and %d custom resources in each; medians of %d\nKubernetes %s and the contender share %d cores (%s/%s, %s)",
+		a.load.Tenants, a.load.Others, a.load.Objects, a.load.Functions, a.runs,
 		a.fixture.Cluster.Version(), runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
 }

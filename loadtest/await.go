@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenantry/tenantry/dispatch"
@@ -55,13 +56,13 @@ func (a *arena) awaitArrivals(ctx context.Context, process *contender.Process, t
 	return all, len(pending), err
 }
 
-// probes returns an object of each kind in each of the namespaces, and the means to mark them.
-func (a *arena) probes(ctx context.Context, namespaces []string) (*probe.Writer, []probe.Target, error) {
+// probes returns an object of each resource in each of the namespaces, and the means to mark them.
+func (a *arena) probes(ctx context.Context, namespaces []string, resources ...schema.GroupVersionResource) (*probe.Writer, []probe.Target, error) {
 	writer, err := probe.NewWriter(a.fixture.Cluster.AdminConfig())
 	if err != nil {
 		return nil, nil, err
 	}
-	targets, err := writer.OnePerKind(ctx, namespaces)
+	targets, err := writer.OnePerKind(ctx, namespaces, resources...)
 	return writer, targets, err
 }
 

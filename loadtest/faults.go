@@ -16,6 +16,7 @@ import (
 	"github.com/tenantry/tenantry/loadtest/internal/contender"
 	"github.com/tenantry/tenantry/loadtest/internal/fixture"
 	"github.com/tenantry/tenantry/loadtest/internal/install"
+	"github.com/tenantry/tenantry/loadtest/internal/probe"
 	"github.com/tenantry/tenantry/loadtest/internal/report"
 )
 
@@ -78,8 +79,9 @@ func (s *faultsScenario) run(ctx context.Context, a *arena) error {
 		{Title: "Changes\nunseen", Of: func(o ordeal) float64 { return float64(o.unseen) }},
 		{Title: "False\ndeletes", Of: func(o ordeal) float64 { return float64(o.Deletes) }},
 	}
-	fmt.Fprintf(a.out, "\n%s\n%d namespaces join and leave; the faults last from the start to the verdict\n", a.conditions(), s.churn)
-	results.Print(a.out, append([]ordealColumn{
+	a.describe()
+	a.sheet.Describe("%d namespaces join and leave; the faults last from the start to the verdict", s.churn)
+	results.Print(&a.sheet, append([]ordealColumn{
 		{Title: "Ready\ns", Digits: 1, Of: func(o ordeal) float64 { return o.ready.Seconds() }},
 		{Title: "Settled\ns", Digits: 1, Of: func(o ordeal) float64 { return o.settled.Seconds() }},
 		{Title: "Requests", Of: func(o ordeal) float64 { return float64(o.Requests) }},
@@ -92,7 +94,7 @@ func (s *faultsScenario) run(ctx context.Context, a *arena) error {
 		// Faults fall at random. This only shows that there were enough for the rest to mean something.
 		targets = append(targets, results.AtMost(row, 90, spared)...)
 	}
-	return report.Judge(a.out, a.judgeCosts, targets)
+	return a.sheet.Judge(targets)
 }
 
 func (s *faultsScenario) once(ctx context.Context, a *arena, name contender.Name) (o ordeal, err error) {
@@ -127,7 +129,7 @@ func (s *faultsScenario) once(ctx context.Context, a *arena, name contender.Name
 	o.ready, o.settled = ready, time.Since(began)
 
 	// A watch that has died in silence shows only when something changes.
-	writer, targets, err := a.probes(ctx, in.Tenants())
+	writer, targets, err := a.probes(ctx, in.Tenants(), probe.BuiltIn...)
 	if err != nil {
 		return o, err
 	}

@@ -75,13 +75,14 @@ func (s *killScenario) run(ctx context.Context, a *arena) error {
 	type column = report.Column[killSeries]
 	mismatches := column{Title: "Starts that left\na mismatch", Of: func(k killSeries) float64 { return float64(k.mismatches) }}
 	touched := column{Title: "Foreign objects\ntouched", Of: func(k killSeries) float64 { return float64(k.touched) }}
-	fmt.Fprintf(a.out, "\n%s\nSeed %d\n", a.conditions(), s.seed)
-	results.Print(a.out,
+	a.describe()
+	a.sheet.Describe("Seed %d", s.seed)
+	results.Print(&a.sheet,
 		column{Title: "Kills", Of: func(k killSeries) float64 { return float64(k.restarts) }},
 		column{Title: "Of them\nin mid-work", Of: func(k killSeries) float64 { return float64(k.midWork) }},
 		column{Title: "Slowest\nrepair s", Digits: 2, Of: func(k killSeries) float64 { return k.slowest.Seconds() }},
 		mismatches, touched)
-	return report.Judge(a.out, a.judgeCosts, results.AtMost(row, 0, mismatches, touched))
+	return a.sheet.Judge(results.AtMost(row, 0, mismatches, touched))
 }
 
 func (s *killScenario) once(ctx context.Context, a *arena, random *rand.Rand) (series killSeries, err error) {

@@ -26,6 +26,9 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	}
 	root.AddCommand(
 		newStartupCommand(),
+		newChurnCommand(),
+		newEventsCommand(),
+		newSoakCommand(),
 		newReplicasCommand(),
 		newRollingUpdateCommand(),
 		newReplicaCommand(),

@@ -39,11 +39,12 @@ func TestStartupWithoutThePeerCannotPass(t *testing.T) {
 
 	var out strings.Builder
 	args := strings.Fields("startup --tenants 5 --others 2 --runs 1 --contenders tenantry/namespaced --profiles")
-	err = Run(t.Context(), append(args, profiles), &out, io.Discard)
+	err = Run(t.Context(), append(args, profiles, "--out", profiles), &out, io.Discard)
 
-	require.ErrorContains(t, err, "5 of 7 targets")
-	assert.Regexp(t, `NO DATA +cluster scope: live memory`, out.String())
-	assert.Regexp(t, `met +namespaced scope: loads in flight`, out.String())
+	require.ErrorContains(t, err, "23 of 25 targets")
+	assert.Regexp(t, `NO DATA +tenantry/namespaced: live MiB against`, out.String())
+	assert.Regexp(t, `met +tenantry/namespaced: peak loads`, out.String())
+	assert.FileExists(t, filepath.Join(profiles, "startup.svg"))
 	assert.FileExists(t, filepath.Join(profiles, "tenantry-namespaced-5.cpu.prof"))
 	assert.FileExists(t, filepath.Join(profiles, "tenantry-namespaced-5.heap.prof"))
 }
@@ -68,7 +69,7 @@ func TestPeerCountsAtItsBetterSettingFigureByFigure(t *testing.T) {
 	add(contender.ClusterWideStreaming, 100, 400)
 	add(contender.ClusterWideList, 400, 200)
 
-	targets := startupTargets(&results, "")
+	targets := startupTargets(&results)
 	assert.Equal(t, 0.5, targets[0].Value)
 	assert.Equal(t, 0.25, targets[1].Value)
 }

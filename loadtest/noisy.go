@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -51,17 +50,10 @@ func newNoisyCommand() *cobra.Command {
 
 // A disturbance is one contender's run of both halves.
 type disturbance struct {
-	delays     []time.Duration // of the quiet changes, in order of size
-	heapGrowth float64         // in bytes
-	lateCalls  int             // for the bulky object, once the handler was released
+	delays     delays  // of the quiet changes
+	heapGrowth float64 // in bytes
+	lateCalls  int     // for the bulky object, once the handler was released
 	unseen     int
-}
-
-func (d disturbance) delayMillis(quantile float64) float64 {
-	if len(d.delays) == 0 {
-		return math.NaN()
-	}
-	return d.delays[int(math.Ceil(quantile*float64(len(d.delays))))-1].Seconds() * 1000
 }
 
 func (s *noisyScenario) run(ctx context.Context, a *arena) error {
@@ -92,14 +84,14 @@ func (s *noisyScenario) run(ctx context.Context, a *arena) error {
 	}
 
 	type column = report.Column[disturbance]
-	p50 := column{Title: "Others' delay\np50 ms", Digits: 1, Of: func(d disturbance) float64 { return d.delayMillis(0.5) }}
-	p99 := column{Title: "Others' delay\np99 ms", Digits: 1, Of: func(d disturbance) float64 { return d.delayMillis(0.99) }}
+	p50 := column{Title: "Others' delay\np50 ms", Digits: 1, Of: func(d disturbance) float64 { return d.delays.millis(0.5) }}
+	p99 := column{Title: "Others' delay\np99 ms", Digits: 1, Of: func(d disturbance) float64 { return d.delays.millis(0.99) }}
 	growth := column{Title: "Heap growth\nMiB", Digits: 2, Of: func(d disturbance) float64 { return d.heapGrowth / mebibyte }}
 	late := column{Title: "Calls after\nrelease", Of: func(d disturbance) float64 { return float64(d.lateCalls) }}
 	unseen := column{Title: "Changes\nunseen", Of: func(d disturbance) float64 { return float64(d.unseen) }}
-	fmt.Fprintf(a.out, "\n%s\n%d changes at %s each in one tenant; %d updates behind a blocked handler. A delay includes its write.\n",
-		a.conditions(), s.burst, noisyWork, s.updates)
-	results.Print(a.out, p50, p99, growth, late, unseen)
+	a.describe()
+	a.sheet.Describe("%d changes at %s each in one tenant; %d updates behind a blocked handler. A delay includes its write.", s.burst, noisyWork, s.updates)
+	results.Print(&a.sheet, p50, p99, growth, late, unseen)
 
 	var targets []report.Target
 	for _, row := range tenantryRows {
@@ -107,7 +99,7 @@ func (s *noisyScenario) run(ctx context.Context, a *arena) error {
 		// A single late call shows that the cache had taken in every update when the heap was measured.
 		targets = slices.Concat(targets, []report.Target{delay}, results.AtMost(row, 2, growth), results.AtMost(row, 1, late), results.AtMost(row, 0, unseen))
 	}
-	return report.Judge(a.out, a.judgeCosts, targets)
+	return a.sheet.Judge(targets)
 }
 
 // prepare creates the objects, in the shard that has the most tenants.
@@ -189,7 +181,6 @@ func (s *noisyScenario) flood(ctx context.Context, a *arena, name contender.Name
 			d.delays = append(d.delays, arrival.At.Sub(arrival.Sent))
 		}
 	}
-	slices.Sort(d.delays)
 	d.unseen += unseen
 	return err
 }

@@ -72,7 +72,7 @@ func (s *outageScenario) run(ctx context.Context, a *arena) error {
 	if s.down <= 0 {
 		return errors.New("--down must be above 0")
 	}
-	writer, targets, err := a.probes(ctx, a.fixture.Tenants.Namespaces)
+	writer, targets, err := a.probes(ctx, a.fixture.Tenants.Namespaces, probe.BuiltIn...)
 	if err != nil {
 		return err
 	}
@@ -89,11 +89,12 @@ func (s *outageScenario) run(ctx context.Context, a *arena) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(a.out, "\n%s\nThe server is down for %s, and %d objects have changed by its return\n", a.conditions(), s.down, len(targets))
+	a.describe()
+	a.sheet.Describe("The server is down for %s, and %d objects have changed by its return", s.down, len(targets))
 	sent := recoveryColumn{Title: "Requests", Of: func(r recovery) float64 { return float64(r.Requests) }}
-	results.exact.Print(a.out, append([]recoveryColumn{freshAfter, sent, recoveryLoads}, recoveryHarm...)...)
-	fmt.Fprint(a.out, notes)
-	return report.Judge(a.out, a.judgeCosts, results.targets())
+	results.exact.Print(&a.sheet, append([]recoveryColumn{freshAfter, sent, recoveryLoads}, recoveryHarm...)...)
+	fmt.Fprint(a.sheet.Out, notes)
+	return a.sheet.Judge(results.targets())
 }
 
 func (s *outageScenario) once(ctx context.Context, a *arena, name contender.Name, writer *probe.Writer, targets []probe.Target) (r recovery, err error) {

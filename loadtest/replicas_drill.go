@@ -23,9 +23,9 @@ import (
 // A drill takes a fleet of replicas through steps, each of which is a row of the table.
 // After a step fails the rest are left out, so their targets have no data.
 type drill struct {
-	load       fleet.Load
-	timeout    time.Duration
-	judgeCosts bool
+	load    fleet.Load
+	timeout time.Duration
+	sheet   report.Sheet
 
 	world    *fleet.World
 	fleet    *fleet.Fleet
@@ -53,7 +53,7 @@ func newDrill(name, summary string, adopt bool, run func(context.Context, *drill
 			if d.fleet, err = d.world.Fleet(ctx, adopt); err != nil {
 				return err
 			}
-			return d.judge(cmd.OutOrStdout(), run(ctx, d))
+			return d.judge(run(ctx, d))
 		},
 	}
 	flags := cmd.Flags()
@@ -62,7 +62,7 @@ func newDrill(name, summary string, adopt bool, run func(context.Context, *drill
 	flags.DurationVar(&d.load.Lease, "lease", 15*time.Second, "the Lease duration")
 	flags.DurationVar(&d.load.Drain, "drain", 20*time.Second, "the drain timeout")
 	flags.DurationVar(&d.timeout, "timeout", 3*time.Minute, "time after which a step counts as failed")
-	flags.BoolVar(&d.judgeCosts, "judge-costs", true, "judge times and ratios too; turn off for small loads and busy machines")
+	reportTo(cmd, &d.sheet)
 	return cmd
 }
 
@@ -162,10 +162,11 @@ func (d *drill) oldest() *fleet.Replica {
 	return r
 }
 
-func (d *drill) judge(out io.Writer, targets []report.Target) error {
-	fmt.Fprintf(out, "\n%d steady tenants with %d Pods in each, while others joined or left %d times; Leases of %s, drain timeout %s\n",
+func (d *drill) judge(targets []report.Target) error {
+	out := d.sheet.Out
+	d.sheet.Describe("%d steady tenants with %d Pods in each, while others joined or left %d times; Leases of %s, drain timeout %s",
 		d.load.Tenants, d.load.Pods, d.world.Flips(), d.load.Lease, d.load.Drain)
-	fmt.Fprintf(out, "Kubernetes %s and the replicas share %d cores (%s/%s, %s)\n",
+	d.sheet.Describe("Kubernetes %s and the replicas share %d cores (%s/%s, %s)",
 		d.world.Cluster.Version(), runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
 	d.table.SetStyle(table.StyleLight)
 	d.table.Style().Format.Header = text.FormatDefault
@@ -181,5 +182,5 @@ func (d *drill) judge(out io.Writer, targets []report.Target) error {
 		d.failure = errors.New("no tenant joined or left, so there was no churn")
 	}
 	targets = append(targets, report.Target{Name: "times that two running replicas worked on one tenant", Value: d.whole(len(overlaps))})
-	return errors.Join(d.failure, report.Judge(out, d.judgeCosts, targets))
+	return errors.Join(d.failure, d.sheet.Judge(targets))
 }

@@ -3,7 +3,6 @@ package loadtest
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -58,9 +57,9 @@ func runSparse(ctx context.Context, a *arena) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(a.out, "\n%s\n", a.conditions())
-	results.Print(a.out, goroutines, liveMemory, peakRSS, clientCPU, syncTime, requests, watches)
-	return report.Judge(a.out, a.judgeCosts, sparseTargets(&results))
+	a.describe()
+	results.Print(&a.sheet, liveMemory, peakRSS, clientCPU, syncTime, goroutines, requests, watches)
+	return a.sheet.Judge(sparseTargets(&results))
 }
 
 func sparseTargets(results *report.Results[start]) []report.Target {

@@ -14,8 +14,14 @@ import (
 	"github.com/tenantry/tenantry/loadtest/internal/report"
 )
 
+type startupScenario struct{ giveUp bool }
+
 func newStartupCommand() *cobra.Command {
-	return newScenario("startup", "Load five kinds for every tenant, and compare memory, CPU, goroutines and requests", runStartup)
+	var s startupScenario
+	defaults := settings{load: fixture.Reference(), runs: 3, timeout: 2 * time.Minute}
+	cmd := defaults.command("startup", "Load five kinds for every tenant, and compare memory, CPU, goroutines and requests", s.run)
+	cmd.Flags().BoolVar(&s.giveUp, "give-up", false, "do not run a contender again once it has not finished")
+	return cmd
 }
 
 // A start is one run of one contender, from nothing to idle.
@@ -47,26 +53,28 @@ type startEntry struct {
 	tenants fixture.Group
 }
 
-func runStartup(ctx context.Context, a *arena) error {
+func (s *startupScenario) run(ctx context.Context, a *arena) error {
 	var entries []startEntry
 	for _, name := range a.entrants {
 		entries = append(entries, startEntry{string(name), name, a.fixture.Tenants})
 	}
-	fewer := fmt.Sprintf("%s, %d tenants", contender.TenantryCluster, len(a.fixture.Tenth.Namespaces))
 	if slices.Contains(a.entrants, contender.TenantryCluster) {
-		entries = append(entries, startEntry{fewer, contender.TenantryCluster, a.fixture.Tenth})
+		entries = append(entries,
+			startEntry{startEveryone, contender.TenantryCluster, a.fixture.Everyone()},
+			startEntry{startFewer, contender.TenantryCluster, a.fixture.Tenth})
 	}
 
 	// The contenders take turns, so that a slow spell of the machine does not fall on one alone.
 	var results report.Results[start]
 	for run := 1; run <= a.runs; run++ {
-		for _, entry := range entries {
-			fmt.Fprintf(a.progress, "Run %d of %d: %-32s ", run, a.runs, entry.row)
+		for _, entry := range slices.Clone(entries) {
+			fmt.Fprintf(a.progress, "Run %d of %d: %-42s ", run, a.runs, entry.row)
 			result, err := startOnce(ctx, a, entry)
 			switch {
 			case errors.Is(err, contender.ErrTimeout):
 				fmt.Fprintf(a.progress, "did not finish in %s\n", a.timeout)
 				results.AddUnfinished(entry.row)
+				entries = slices.DeleteFunc(entries, func(e startEntry) bool { return s.giveUp && e.row == entry.row })
 			case err != nil:
 				fmt.Fprintln(a.progress, "failed")
 				return fmt.Errorf("%s: %w", entry.row, err)
@@ -77,9 +85,9 @@ func runStartup(ctx context.Context, a *arena) error {
 		}
 	}
 
-	fmt.Fprintf(a.out, "\n%s\n", a.conditions())
-	results.Print(a.out, goroutines, liveMemory, peakRSS, clientCPU, syncTime, requests, watches, peakLoads, throttled)
-	return report.Judge(a.out, a.judgeCosts, startupTargets(&results, fewer))
+	a.describe()
+	results.Print(&a.sheet, liveMemory, peakRSS, clientCPU, syncTime, goroutines, requests, watches, peakLoads, throttled)
+	return a.sheet.Judge(startupTargets(&results))
 }
 
 func startOnce(ctx context.Context, a *arena, entry startEntry) (start, error) {
@@ -108,22 +116,33 @@ func measureStart(ctx context.Context, a *arena, process *contender.Process, ten
 	return result, nil
 }
 
-func startupTargets(results *report.Results[start], fewer string) []report.Target {
+// The rows in which Tenantry has other tenants than the load's.
+const (
+	startFewer    = string(contender.TenantryCluster) + ", a tenth of the tenants"
+	startEveryone = string(contender.TenantryCluster) + ", all are tenants"
+)
+
+func startupTargets(results *report.Results[start]) (targets []report.Target) {
 	const cluster, namespaced = string(contender.TenantryCluster), string(contender.TenantryNamespaced)
-	// The peer counts at its better setting, figure by figure.
-	ratio := func(column startColumn) float64 {
-		return results.Median(cluster, column) / min(
-			results.Median(string(contender.ClusterWideStreaming), column),
-			results.Median(string(contender.ClusterWideList), column))
+	for _, t := range []struct {
+		row     string
+		against peer
+		limits  [4]float64
+	}{
+		{cluster, clusterWide, [4]float64{0.55, 0.55, 0.65, 1}},
+		{startEveryone, clusterWide, [4]float64{1, 1, 0.9, 1}},
+		{string(contender.PackedCluster), clusterWide, [4]float64{0.15, 0.3, 0.6, 1}},
+		{namespaced, eitherPerNamespace, [4]float64{0.6, 0.75, 0.7, 0.5}},
+		{string(contender.PackedNamespaced), eitherPerNamespace, [4]float64{0.35, 0.5, 0.7, 0.5}},
+	} {
+		for i, column := range []startColumn{liveMemory, peakRSS, clientCPU, syncTime} {
+			targets = append(targets, results.Ratio(t.row, column, t.limits[i], t.against.name, t.against.rows...))
+		}
 	}
 	idle := results.Median(cluster, goroutines)
-	return []report.Target{
-		{Name: "cluster scope: live memory against the cluster-wide peer", Value: ratio(liveMemory), Max: 0.6, Cost: true},
-		{Name: "cluster scope: peak RSS against the cluster-wide peer", Value: ratio(peakRSS), Max: 0.6, Cost: true},
-		{Name: "cluster scope: client CPU against the cluster-wide peer", Value: ratio(clientCPU), Max: 0.85, Cost: true},
-		{Name: "cluster scope: idle goroutines", Value: idle, Max: 80},
-		{Name: "cluster scope: goroutines added by ten times the tenants", Value: idle - results.Median(fewer, goroutines), Max: 0},
-		{Name: "namespaced scope: loads in flight, worst run", Value: results.Worst(namespaced, peakLoads), Max: 16},
-		{Name: "namespaced scope: answers of 429, worst run", Value: results.Worst(namespaced, throttled), Max: 0},
-	}
+	return slices.Concat(targets, []report.Target{
+		{Name: cluster + ": idle goroutines", Value: idle, Max: 80},
+		{Name: cluster + ": goroutines added by ten times the tenants", Value: idle - results.Median(startFewer, goroutines), Max: 0},
+		results.Ratio(namespaced, goroutines, 0.45, eitherPerNamespace.name, eitherPerNamespace.rows...),
+	}, results.AtMost(namespaced, 16, peakLoads), results.AtMost(namespaced, 0, throttled))
 }

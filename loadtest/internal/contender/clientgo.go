@@ -3,10 +3,12 @@ package contender
 import (
 	"context"
 	"errors"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/informers"
@@ -14,46 +16,113 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	ctrlcache "sigs.k8s.io/controller-runtime/pkg/cache"
+
+	"github.com/tenantry/tenantry/loadtest/internal/function"
 )
 
 // startClusterWide runs one informer for each kind, and filters by tenant in the handler.
 func startClusterWide(ctx context.Context, j *job) error {
 	tenants := sets.New(j.Tenants...)
-	return startFactories(ctx, j.config, []string{metav1.NamespaceAll}, func(object metav1.Object, c change) {
+	f, err := newFactories(j, func(object metav1.Object, c change) {
 		if tenants.Has(object.GetNamespace()) {
 			j.handler.observe(object, c)
 		}
 	})
+	if err != nil {
+		return err
+	}
+	return f.run(ctx, metav1.NamespaceAll)
 }
 
 // startPerNamespace runs an informer factory for each tenant.
 func startPerNamespace(ctx context.Context, j *job) error {
-	return startFactories(ctx, j.config, j.Tenants, j.handler.observe)
+	f, err := newFactories(j, j.handler.observe)
+	switch {
+	case err != nil:
+		return err
+	case j.Follow:
+		return f.follow(ctx, j)
+	}
+	return f.run(ctx, j.Tenants...)
 }
 
-func startFactories(ctx context.Context, config *rest.Config, namespaces []string, observe observer) error {
-	config = rest.CopyConfig(config)
+// factories starts client-go's informer factories.
+type factories struct {
+	client    kubernetes.Interface
+	functions rest.Interface // nil unless they are watched
+	observe   observer
+}
+
+func newFactories(j *job, observe observer) (f *factories, err error) {
+	config := rest.CopyConfig(j.config)
 	config.ContentType = runtime.ContentTypeProtobuf
-	client, err := kubernetes.NewForConfig(config)
-	if err != nil {
-		return err
+	f = &factories{observe: observe}
+	if f.client, err = kubernetes.NewForConfig(config); err == nil && j.Functions {
+		f.functions, err = function.NewClient(config)
 	}
+	return f, err
+}
+
+// run starts a factory for each namespace, and returns once all have synced.
+func (f *factories) run(ctx context.Context, namespaces ...string) error {
 	var handlers informerHandlers
 	for _, namespace := range namespaces {
-		factory := informers.NewSharedInformerFactoryWithOptions(client, 0,
+		factory := informers.NewSharedInformerFactoryWithOptions(f.client, 0,
 			informers.WithNamespace(namespace), informers.WithTransform(ctrlcache.TransformStripManagedFields()))
 		core := factory.Core().V1()
 		err := errors.Join(
-			onChange[*corev1.Pod](&handlers, core.Pods().Informer(), observe),
-			onChange[*appsv1.Deployment](&handlers, factory.Apps().V1().Deployments().Informer(), observe),
-			onChange[*corev1.Service](&handlers, core.Services().Informer(), observe),
-			onChange[*corev1.ConfigMap](&handlers, core.ConfigMaps().Informer(), observe),
-			onChange[*corev1.Secret](&handlers, core.Secrets().Informer(), observe))
+			onChange[*corev1.Pod](&handlers, core.Pods().Informer(), f.observe),
+			onChange[*appsv1.Deployment](&handlers, factory.Apps().V1().Deployments().Informer(), f.observe),
+			onChange[*corev1.Service](&handlers, core.Services().Informer(), f.observe),
+			onChange[*corev1.ConfigMap](&handlers, core.ConfigMaps().Informer(), f.observe),
+			onChange[*corev1.Secret](&handlers, core.Secrets().Informer(), f.observe))
+		if err == nil && f.functions != nil {
+			err = onChange[*function.Function](&handlers, f.functionsOf(factory, namespace), f.observe)
+		}
 		if err != nil {
 			return err
 		}
 		factory.StartWithContext(ctx)
 	}
+	return handlers.awaitSync(ctx)
+}
+
+func (f *factories) functionsOf(factory informers.SharedInformerFactory, namespace string) informer {
+	return factory.InformerFor(&function.Function{}, func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
+		source := cache.NewListWatchFromClient(f.functions, function.Resource.Resource, namespace, fields.Everything())
+		return cache.NewSharedIndexInformer(source, &function.Function{}, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
+	})
+}
+
+// follow starts and stops a factory as each namespace gains and loses the label. No join
+// waits for another, and none polls.
+func (f *factories) follow(ctx context.Context, j *job) error {
+	labelled := informers.WithTweakListOptions(func(o *metav1.ListOptions) { o.LabelSelector = j.Selector })
+	namespaces := informers.NewSharedInformerFactoryWithOptions(f.client, 0, labelled)
+	stops := map[string]context.CancelFunc{} // a handler is called serially
+	var handlers informerHandlers
+	err := onChange[*corev1.Namespace](&handlers, namespaces.Core().V1().Namespaces().Informer(), func(ns metav1.Object, c change) {
+		switch name := ns.GetName(); c {
+		case added:
+			membership, stop := context.WithCancel(ctx)
+			stops[name] = stop
+			go func() {
+				if err := f.run(membership, name); err == nil {
+					j.handler.joined(name)
+				} else if membership.Err() == nil {
+					j.fail(err)
+				}
+			}()
+		case deleted:
+			stops[name]()
+			delete(stops, name)
+		case updated:
+		}
+	})
+	if err != nil {
+		return err
+	}
+	namespaces.StartWithContext(ctx)
 	return handlers.awaitSync(ctx)
 }
 

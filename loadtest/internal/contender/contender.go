@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantry/tenantry"
@@ -27,6 +28,8 @@ const (
 	ControllerRuntimeList      Name = "controller-runtime/list"
 	TenantryCluster            Name = "tenantry/cluster"
 	TenantryNamespaced         Name = "tenantry/namespaced"
+	PackedCluster              Name = "tenantry-packed/cluster"
+	PackedNamespaced           Name = "tenantry-packed/namespaced"
 )
 
 // A Spec tells a contender what to do.
@@ -38,6 +41,10 @@ type Spec struct {
 	Objects    int      // how many the tenants hold
 	Profile    string   // if set, the start of the paths of a CPU and a heap profile
 
+	Functions bool // watch that custom resource too
+	// Follow has the contender record each Join, and the per-namespace peer find its tenants by Selector.
+	Follow bool
+
 	FaultShare float64 // of the requests
 	Install    string  // if set, the daemon's config file, by which Tenantry provisions and keeps conditions
 }
@@ -46,7 +53,7 @@ type Spec struct {
 const Shards = 16
 
 // IsTenantry tells Tenantry from its peers.
-func (n Name) IsTenantry() bool { return n == TenantryCluster || n == TenantryNamespaced }
+func (n Name) IsTenantry() bool { return strings.HasPrefix(string(n), "tenantry") }
 
 // A job is what every contender is given.
 type job struct {
@@ -55,6 +62,7 @@ type job struct {
 	handler *handler
 	fail    context.CancelCauseFunc // reports that something running in the background has stopped
 	manager *tenantry.Manager       // set by Tenantry when it starts
+	metrics *prometheus.Registry    // of the manager
 }
 
 // An entry's start returns once the contender says that it is synced. It runs on until ctx ends.
@@ -78,6 +86,8 @@ var entries = []entry{
 	{ControllerRuntimeList, startControllerRuntime, byList},
 	{TenantryNamespaced, startTenantry(tenantry.WatchOptions{Scope: tenantry.ScopeNamespaced}), nil},
 	{TenantryCluster, startTenantry(tenantry.WatchOptions{Scope: tenantry.ScopeCluster}), nil},
+	{PackedNamespaced, startTenantry(tenantry.WatchOptions{Scope: tenantry.ScopeNamespaced, Packed: true}), nil},
+	{PackedCluster, startTenantry(tenantry.WatchOptions{Scope: tenantry.ScopeCluster, Packed: true}), nil},
 }
 
 func find(name Name) (entry, error) {

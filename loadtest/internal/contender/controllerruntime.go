@@ -11,6 +11,8 @@ import (
 	ctrlcache "sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/tenantry/tenantry/loadtest/internal/function"
 )
 
 // startControllerRuntime runs controller-runtime's cache with the tenants as its
@@ -32,6 +34,9 @@ func startControllerRuntime(ctx context.Context, j *job) error {
 		handleCached(ctx, &handlers, c, &corev1.Service{}, j.handler),
 		handleCached(ctx, &handlers, c, &corev1.ConfigMap{}, j.handler),
 		handleCached(ctx, &handlers, c, &corev1.Secret{}, j.handler))
+	if err == nil && j.Functions {
+		err = handleCached(ctx, &handlers, c, &function.Function{}, j.handler)
+	}
 	if err != nil {
 		return err
 	}

@@ -34,6 +34,13 @@ type handler struct {
 	seen     fixture.Tally
 	deletes  int
 	arrivals []probe.Arrival
+	joins    []Join
+}
+
+// A Join is the moment from which a contender could serve a namespace.
+type Join struct {
+	Namespace string
+	At        time.Time
 }
 
 func newHandler(expected int) *handler {
@@ -77,6 +84,26 @@ func (h *handler) totals() (seen fixture.Tally, deletes int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.seen, h.deletes
+}
+
+func (h *handler) joined(namespace string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.joins = append(h.joins, Join{namespace, time.Now()})
+}
+
+func (h *handler) takeJoins() []Join {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	joins := h.joins
+	h.joins = nil
+	return joins
+}
+
+func (h *handler) countArrivals() int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.arrivals)
 }
 
 func (h *handler) takeArrivals() []probe.Arrival {

@@ -18,7 +18,7 @@ import (
 	"github.com/tenantry/tenantry/loadtest/internal/fixture"
 )
 
-// Usage is what a contender's process has used since it was told to start.
+// Usage is what a contender's process has used since it was told to start, or since a Reset.
 type Usage struct {
 	Seen         fixture.Tally // by its handlers
 	Goroutines   int           // once idle
@@ -53,6 +53,21 @@ func (m *meter) start(profile string) (err error) {
 	return err
 }
 
+func (m *meter) reset() error {
+	m.requests.Reset()
+	return errors.Join(m.stopProfile(), m.start(m.profile))
+}
+
+func (m *meter) stopProfile() error {
+	file := m.cpuProfile
+	if file == nil {
+		return nil
+	}
+	pprof.StopCPUProfile()
+	m.cpuProfile = nil
+	return file.Close()
+}
+
 // read waits until the process is idle, so that work left for after "synced", such as
 // opening the watches, is paid for too.
 func (m *meter) read(ctx context.Context) (Usage, error) {
@@ -67,12 +82,8 @@ func (m *meter) read(ctx context.Context) (Usage, error) {
 	if err != nil {
 		return Usage{}, err
 	}
-	if m.cpuProfile != nil {
-		pprof.StopCPUProfile()
-		if err := m.cpuProfile.Close(); err != nil {
-			return Usage{}, err
-		}
-		m.cpuProfile = nil
+	if err := m.stopProfile(); err != nil {
+		return Usage{}, err
 	}
 	// The second collection empties the sync.Pools.
 	runtime.GC()

@@ -85,7 +85,19 @@ func (p *Process) Arrivals(ctx context.Context) ([]probe.Arrival, error) {
 	return answer.Arrivals, err
 }
 
-// Reset starts the counts of requests afresh.
+// Joins returns the joins since the last call. The Spec must have Follow.
+func (p *Process) Joins(ctx context.Context) ([]Join, error) {
+	answer, err := p.ask(ctx, orderJoins)
+	return answer.Joins, err
+}
+
+// Pulse returns the contender's Pulse at once.
+func (p *Process) Pulse(ctx context.Context) (Pulse, error) {
+	answer, err := p.ask(ctx, orderPulse)
+	return answer.Pulse, err
+}
+
+// Reset starts the counts of requests and of CPU time afresh, and the CPU profile too.
 func (p *Process) Reset(ctx context.Context) error { return p.tell(ctx, orderReset) }
 
 // Release lets blocked handlers go on.

@@ -19,6 +19,8 @@ const (
 	orderMeasure  order = "measure"
 	orderStatus   order = "status"
 	orderArrivals order = "arrivals"
+	orderJoins    order = "joins"
+	orderPulse    order = "pulse"
 	orderReset    order = "reset"
 	orderRelease  order = "release"
 	orderCut      order = "cut"
@@ -29,4 +31,12 @@ type reply struct {
 	Usage    Usage           `json:",omitzero"`
 	Status   Status          `json:",omitzero"`
 	Arrivals []probe.Arrival `json:",omitzero"`
+	Joins    []Join          `json:",omitzero"`
+	Pulse    Pulse           `json:",omitzero"`
+}
+
+// A Pulse is the little that can be asked of a contender without adding to its costs.
+type Pulse struct {
+	CPU      time.Duration // since its process began
+	Arrivals int           // that Arrivals would return
 }

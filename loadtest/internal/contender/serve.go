@@ -8,6 +8,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tenantry/tenantry/internal/faults"
@@ -19,7 +20,7 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 	defer fail(nil)
 	orders, replies := json.NewDecoder(in), json.NewEncoder(out)
 
-	s := &session{job: job{fail: fail}}
+	s := &session{job: job{fail: fail, metrics: prometheus.NewRegistry()}}
 	if err := orders.Decode(&s.Spec); err != nil {
 		return fmt.Errorf("cannot read the contender's spec: %w", err)
 	}
@@ -79,11 +80,16 @@ func (s *session) obey(ctx context.Context, o order) (answer reply, err error) {
 		answer.Usage, err = s.meter.read(ctx)
 		answer.Usage.Seen, _ = s.handler.totals()
 	case orderStatus:
-		answer.Status = s.status()
+		answer.Status, err = s.status()
 	case orderArrivals:
 		answer.Arrivals = s.handler.takeArrivals()
+	case orderJoins:
+		answer.Joins = s.handler.takeJoins()
+	case orderPulse:
+		answer.Pulse.Arrivals = s.handler.countArrivals()
+		answer.Pulse.CPU, err = cpuTime()
 	case orderReset:
-		s.meter.requests.Reset()
+		err = s.meter.reset()
 	case orderRelease:
 		s.handler.release()
 	case orderCut:

@@ -16,12 +16,13 @@ type Status struct {
 	// These count from the last Reset.
 	Requests, PeakLoads, Throttled int
 
-	// The peers have neither of these.
+	// The peers have none of these.
+	Series  int // of metrics
 	Tenants []tenantry.TenantStatus
 	Ledger  []leak.Entry
 }
 
-func (s *session) status() Status {
+func (s *session) status() (Status, error) {
 	requests := &s.meter.requests
 	status := Status{
 		Injected:  s.injector.Injected(),
@@ -33,5 +34,9 @@ func (s *session) status() Status {
 	if s.manager != nil {
 		status.Tenants, status.Ledger = s.manager.Snapshot(), s.manager.Ledger()
 	}
-	return status
+	families, err := s.metrics.Gather()
+	for _, family := range families {
+		status.Series += len(family.GetMetric())
+	}
+	return status, err
 }

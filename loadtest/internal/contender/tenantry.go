@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/internal/config"
+	"github.com/tenantry/tenantry/loadtest/internal/function"
 	"github.com/tenantry/tenantry/subscribers/provision"
 )
 
@@ -28,6 +30,12 @@ func startTenantry(opts tenantry.WatchOptions) func(context.Context, *job) error
 			handleView[*corev1.Service](mgr, opts, "services", j.handler),
 			handleView[*corev1.ConfigMap](mgr, opts, "configmaps", j.handler),
 			handleView[*corev1.Secret](mgr, opts, "secrets", j.handler))
+		if err == nil && j.Functions {
+			err = handleView[*function.Function](mgr, opts, "functions", j.handler)
+		}
+		if err == nil && j.Follow {
+			err = recordJoins(mgr, j.handler)
+		}
 		if err != nil {
 			return err
 		}
@@ -41,7 +49,8 @@ func startTenantry(opts tenantry.WatchOptions) func(context.Context, *job) error
 }
 
 func newManager(j *job) (*tenantry.Manager, error) {
-	options := tenantry.Options{Selector: j.Selector, Shards: Shards, Logger: klog.Background()}
+	// It logs errors only, as the peers do.
+	options := tenantry.Options{Selector: j.Selector, Shards: Shards, Logger: klog.Background().V(1), Registerer: j.metrics}
 	if j.Install == "" {
 		return tenantry.New(j.config, options)
 	}
@@ -55,6 +64,26 @@ func newManager(j *job) (*tenantry.Manager, error) {
 		return nil, err
 	}
 	return mgr, provision.Register(mgr, provision.Options{Objects: c.Provision.Unstructured(), Namespace: c.Provision.Namespace})
+}
+
+func recordJoins(mgr *tenantry.Manager, h *handler) error {
+	return mgr.Subscribe(tenantry.Subscriber{
+		Name: "joins",
+		Add: func(_ context.Context, t tenantry.Tenant) error {
+			t.Go(func(ctx context.Context) {
+				// The tenant turns active as soon as this Add has returned.
+				for ctx.Err() == nil {
+					if mgr.Active(t.Name) {
+						h.joined(t.Name)
+						return
+					}
+					runtime.Gosched()
+				}
+			})
+			return nil
+		},
+		Remove: func(context.Context, tenantry.Tenant, tenantry.Reason) error { return nil },
+	})
 }
 
 func handleView[T tenantry.Object](mgr *tenantry.Manager, opts tenantry.WatchOptions, name string, h *handler) error {

@@ -51,11 +51,15 @@ type Target struct {
 	UID             types.UID
 }
 
-// ConfigMaps is one of the resources that every contender watches.
-var ConfigMaps = corev1.SchemeGroupVersion.WithResource("configmaps")
+// Two of the resources that every contender watches.
+var (
+	Pods       = corev1.SchemeGroupVersion.WithResource("pods")
+	ConfigMaps = corev1.SchemeGroupVersion.WithResource("configmaps")
+)
 
-var watched = []schema.GroupVersionResource{
-	corev1.SchemeGroupVersion.WithResource("pods"),
+// BuiltIn is all of them.
+var BuiltIn = []schema.GroupVersionResource{
+	Pods,
 	appsv1.SchemeGroupVersion.WithResource("deployments"),
 	corev1.SchemeGroupVersion.WithResource("services"),
 	ConfigMaps,
@@ -71,10 +75,10 @@ func NewWriter(config *rest.Config) (*Writer, error) {
 	return &Writer{client}, err
 }
 
-// OnePerKind picks, in each of the namespaces, one object of each watched kind that it holds.
-func (w *Writer) OnePerKind(ctx context.Context, namespaces []string) ([]Target, error) {
+// OnePerKind picks, in each of the namespaces, one object of each resource that it holds.
+func (w *Writer) OnePerKind(ctx context.Context, namespaces []string, resources ...schema.GroupVersionResource) ([]Target, error) {
 	var targets []Target
-	for _, resource := range watched {
+	for _, resource := range resources {
 		list, err := w.client.Resource(resource).List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return nil, err

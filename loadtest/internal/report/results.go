@@ -1,15 +1,9 @@
-// Package report turns a scenario's runs into a table and a verdict.
+// Package report turns a scenario's runs into tables, charts and a verdict.
 package report
 
 import (
-	"fmt"
-	"io"
 	"math"
 	"slices"
-	"strconv"
-
-	"github.com/jedib0t/go-pretty/v6/table"
-	"github.com/jedib0t/go-pretty/v6/text"
 )
 
 // A Column takes one figure from a run of type R.
@@ -81,31 +75,41 @@ func median(values []float64) float64 {
 	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }
 
-// Print writes the medians of the runs that finished, and how many did.
-func (r *Results[R]) Print(out io.Writer, columns ...Column[R]) {
-	t := table.NewWriter()
-	t.SetStyle(table.StyleLight)
-	t.Style().Format.Header = text.FormatDefault
-	header := table.Row{"Contender"}
-	var configs []table.ColumnConfig
-	for _, column := range columns {
-		header = append(header, column.Title)
-		configs = append(configs, table.ColumnConfig{Number: len(header), Align: text.AlignRight, AlignHeader: text.AlignRight})
-	}
-	t.AppendHeader(append(header, "Runs\nfinished"))
-	t.SetColumnConfigs(configs)
-
-	for _, row := range r.rows {
-		finished := len(r.finished[row])
-		cells := table.Row{row}
-		for _, column := range columns {
-			cell := "-"
-			if finished > 0 {
-				cell = strconv.FormatFloat(median(r.values(row, column)), 'f', column.Digits, 64)
-			}
-			cells = append(cells, cell)
+// Best returns the lowest median among a peer's settings, counting the runs that
+// finished. It is NaN if a setting did not run, and infinite if no run of any finished.
+func (r *Results[R]) Best(column Column[R], rows ...string) float64 {
+	best := math.Inf(1)
+	for _, row := range rows {
+		if !slices.Contains(r.rows, row) {
+			return math.NaN()
 		}
-		t.AppendRow(append(cells, fmt.Sprintf("%d of %d", finished, finished+r.unfinished[row])))
+		if len(r.finished[row]) > 0 {
+			best = min(best, median(r.values(row, column)))
+		}
 	}
-	fmt.Fprintln(out, t.Render())
+	return best
+}
+
+// Print adds a table to the sheet: the medians of the runs that finished, and how many did.
+func (r *Results[R]) Print(sheet *Sheet, columns ...Column[R]) {
+	var t figures
+	for _, column := range columns {
+		t.Columns, t.digits = append(t.Columns, column.Title), append(t.digits, column.Digits)
+	}
+	for _, name := range r.rows {
+		row := figureRow{Name: name, Finished: len(r.finished[name]), Unfinished: r.unfinished[name]}
+		for _, column := range columns {
+			c := cell{Median: number(math.NaN())}
+			values := r.values(name, column)
+			for _, value := range values {
+				c.Runs = append(c.Runs, number(value))
+			}
+			if row.Finished > 0 {
+				c.Median = number(median(values))
+			}
+			row.Cells = append(row.Cells, c)
+		}
+		t.Rows = append(t.Rows, row)
+	}
+	sheet.add(t)
 }
