@@ -18,6 +18,8 @@ on them: onboarding, label churn and a repair. It never touches your own cluster
 
 The binaries come from $KUBEBUILDER_ASSETS, from conda-forge if micromamba is on PATH,
 or else are built once from Go modules. TENANTRY_KUBE_VERSION=1.34 or 1.37 picks one.`,
+		Example: `  tenantry demo
+  tenantry demo --tenants 50 --stay`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return demo.Run(cmd.Context(), opts, cmd.OutOrStdout()) },
 	}

@@ -23,16 +23,19 @@ func main() {
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "tenantry",
-		Short:         "Keep a set of objects in every tenant namespace",
+		Use:   "tenantry",
+		Short: "Keep a set of objects in every tenant namespace",
+		Example: `  tenantry demo                          # try it on a throwaway local cluster
+  tenantry run --config tenantry.yaml    # provision your tenants
+  tenantry explain team-a                # learn why one is stuck
+  source <(tenantry completion bash)`,
+		Version:       currentVersion().Version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return errors.New(err.Error() + "; see " + cmd.CommandPath() + " --help")
 	})
-	root.AddCommand(newRunCommand())
-	root.AddCommand(newCheckCommand())
-	root.AddCommand(newDemoCommand())
+	root.AddCommand(newRunCommand(), newCheckCommand(), newStatusCommand(), newExplainCommand(), newDemoCommand(), newVersionCommand())
 	return root
 }

@@ -28,15 +28,23 @@ var keyFlags = []struct{ flag, key, usage string }{
 
 // settings are the flags that run and check share.
 type settings struct {
-	file, kubeconfig, context string
+	file string
+	kubeconfigFlags
+}
+
+// kubeconfigFlags choose a cluster, as kubectl's do.
+type kubeconfigFlags struct{ kubeconfig, context string }
+
+func (k *kubeconfigFlags) addTo(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&k.kubeconfig, "kubeconfig", "", "kubeconfig `FILE` (default $KUBECONFIG, ~/.kube/config, then the Pod's account)")
+	cmd.Flags().StringVar(&k.context, "context", "", "`NAME` of the kubeconfig context")
 }
 
 func (s *settings) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVarP(&s.file, "config", "c", "", "config `FILE`; the flags below override it")
-	flags.StringVar(&s.kubeconfig, "kubeconfig", "", "kubeconfig `FILE` (default $KUBECONFIG, ~/.kube/config, then the Pod's account)")
-	flags.StringVar(&s.context, "context", "", "`NAME` of the kubeconfig context")
+	s.addTo(cmd)
 	for _, f := range keyFlags {
 		flags.String(f.flag, "", f.usage)
 	}

@@ -21,10 +21,10 @@ func Check(ctx context.Context, c *config.Config, restConfig *rest.Config) (prob
 	if _, err := newManager(Options{Config: c, REST: restConfig}, nil); err != nil {
 		return nil, err
 	}
-	if err := reach(ctx, restConfig); err != nil {
+	if err := Reach(ctx, restConfig); err != nil {
 		return nil, err
 	}
-	client, disconnect, err := connect(restConfig)
+	client, disconnect, err := Connect(restConfig)
 	if err != nil {
 		return nil, err
 	}

@@ -39,8 +39,8 @@ func Kubeconfig(path, contextName string) (*rest.Config, string, error) {
 	return config, namespace, nil
 }
 
-// connect returns a client for a few requests, and a function that closes its connections.
-func connect(config *rest.Config) (*kubernetes.Clientset, func(), error) {
+// Connect returns a client for a few requests, and a function that closes its connections.
+func Connect(config *rest.Config) (*kubernetes.Clientset, func(), error) {
 	config = rest.CopyConfig(config)
 	if config.Dial == nil {
 		config.Dial = (&net.Dialer{}).DialContext
@@ -54,9 +54,9 @@ func connect(config *rest.Config) (*kubernetes.Clientset, func(), error) {
 	return client, dialer.CloseAll, nil
 }
 
-// reach fails at start on what later counts as an outage, because then it is more likely a wrong address.
-func reach(ctx context.Context, config *rest.Config) error {
-	client, disconnect, err := connect(config)
+// Reach fails at start on what later counts as an outage, because then it is more likely a wrong address.
+func Reach(ctx context.Context, config *rest.Config) error {
+	client, disconnect, err := Connect(config)
 	if err != nil {
 		return err
 	}

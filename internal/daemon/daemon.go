@@ -22,7 +22,7 @@ type Options struct {
 	Config      *config.Config
 	REST        *rest.Config
 	Listen      string // health and metrics; empty for none
-	AdminListen string // tenants and pprof; empty for none
+	AdminListen string // the status page and pprof; empty for none
 	ForceSweep  bool
 	Log         logr.Logger
 
@@ -44,7 +44,7 @@ func Run(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	if err := reach(ctx, opts.REST); ctx.Err() != nil {
+	if err := Reach(ctx, opts.REST); ctx.Err() != nil {
 		return nil
 	} else if err != nil {
 		return err

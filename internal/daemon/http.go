@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -16,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/statuspage"
 )
 
 // publicHandler names no tenant, since the whole cluster can reach it. Readiness ends with running.
@@ -40,14 +40,7 @@ func publicHandler(running context.Context, mgr *tenantry.Manager, metrics prome
 
 func adminHandler(mgr *tenantry.Manager) http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /api/v1/tenants", func(w http.ResponseWriter, _ *http.Request) {
-		tenants := mgr.Snapshot()
-		if tenants == nil {
-			tenants = []tenantry.TenantStatus{}
-		}
-		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(tenants) // fails only when the client has gone
-	})
+	mux.Handle("/", statuspage.Handler(mgr))
 	mux.HandleFunc("/debug/pprof/", pprof.Index)
 	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
 	mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)

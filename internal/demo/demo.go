@@ -106,6 +106,7 @@ func (d *demo) onboard(ctx context.Context) (err error) {
 	for _, need := range d.daemon.needs {
 		d.screen.detail("may %s", need)
 	}
+	d.screen.detail("its status page is at http://%s/", d.daemon.adminAddress)
 	err = d.await(ctx, func(ctx context.Context) error {
 		active, err := d.checkActive(ctx)
 		d.screen.progress("active", active, d.Tenants)
@@ -211,8 +212,10 @@ func (d *demo) stay(ctx context.Context) error {
 	d.screen.detail("kubectl label namespace %s %s-", tenant, labelKey)
 	d.screen.detail("kubectl get serviceaccounts,rolebindings -n %s", tenant)
 	d.screen.detail("curl http://%s/metrics", d.daemon.address)
-	d.screen.detail("curl http://%s/api/v1/tenants", d.daemon.adminAddress)
+	d.screen.detail("tenantry status")
+	d.screen.detail("tenantry explain %s", tenant)
 	d.screen.detail("tail -f %s", d.daemon.process.LogPath())
+	d.screen.heading("The status page is at http://%s/", d.daemon.adminAddress)
 	select {
 	case <-ctx.Done():
 	case <-d.daemon.process.Done(): // stop reports why

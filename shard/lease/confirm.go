@@ -6,6 +6,8 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenantry/tenantry/internal/leaseform"
 )
 
 // confirm is the host's Confirm. A process that was paused runs its timers and its
@@ -22,7 +24,7 @@ func (c *Coordinator) confirm(ctx context.Context, namespace string, epoch uint6
 	switch {
 	case err != nil:
 		return fmt.Errorf("cannot read the Lease %s: %w", t.from.Name, err)
-	case found.UID != t.from.UID || holderOf(found) != c.identity:
+	case found.UID != t.from.UID || leaseform.Holder(found) != c.identity:
 		t.lose(errTaken)
 	case !t.fresh():
 		t.lose(errUnrenewed)

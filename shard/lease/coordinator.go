@@ -21,6 +21,7 @@ import (
 	"github.com/tenantry/tenantry/internal/feed"
 	"github.com/tenantry/tenantry/internal/host"
 	"github.com/tenantry/tenantry/internal/kube"
+	"github.com/tenantry/tenantry/internal/leaseform"
 )
 
 // refusalsAtStart allows a few seconds for rights that were granted together
@@ -158,7 +159,7 @@ func (c *Coordinator) reconcile(ctx context.Context, running *sync.WaitGroup) {
 	acquiring := false
 	for index, owner := range owners {
 		t := c.terms[index]
-		if s, ok := leases[c.shardName(index)]; t == nil && ok && owner == c.identity && (!s.held(now) || holderOf(s.Lease) == owner) {
+		if s, ok := leases[c.shardName(index)]; t == nil && ok && owner == c.identity && (!s.held(now) || leaseform.Holder(s.Lease) == owner) {
 			t = c.newTerm(ctx, index, s.Lease)
 			c.terms[index] = t
 			running.Go(t.run)
@@ -181,7 +182,7 @@ func (c *Coordinator) holders(leases map[string]sighting) []string {
 	holders := make([]string, c.host.Shards)
 	for index := range holders {
 		if s, ok := leases[c.shardName(index)]; ok {
-			holders[index] = holderOf(s.Lease)
+			holders[index] = leaseform.Holder(s.Lease)
 		}
 	}
 	return holders
@@ -189,8 +190,8 @@ func (c *Coordinator) holders(leases map[string]sighting) []string {
 
 func liveReplicas(leases map[string]sighting, shards int, now time.Time) (identities []string) {
 	for _, s := range leases {
-		if s.is(roleReplica) && s.held(now) && shardsOf(s.Lease) == shards {
-			identities = append(identities, holderOf(s.Lease))
+		if s.is(leaseform.RoleReplica) && s.held(now) && leaseform.Shards(s.Lease) == shards {
+			identities = append(identities, leaseform.Holder(s.Lease))
 		}
 	}
 	slices.Sort(identities)

@@ -7,6 +7,8 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenantry/tenantry/internal/leaseform"
 )
 
 // keepLayout makes sure that the layout Lease and the shards' Leases exist, and
@@ -15,10 +17,10 @@ import (
 func (c *Coordinator) keepLayout(ctx context.Context, leases map[string]sighting, now time.Time) (usable, busy bool) {
 	mine, inUse, longest := c.host.Shards, 0, c.duration
 	for _, s := range leases {
-		c.installed = c.installed || s.is(roleLayout) || s.is(roleShard) && s.Spec.RenewTime != nil
-		longest = max(longest, durationOf(s.Lease))
-		if s.is(roleShard) && s.held(now) {
-			inUse = shardsOf(s.Lease)
+		c.installed = c.installed || s.is(leaseform.RoleLayout) || s.is(leaseform.RoleShard) && s.Spec.RenewTime != nil
+		longest = max(longest, leaseform.Duration(s.Lease))
+		if s.is(leaseform.RoleShard) && s.held(now) {
+			inUse = leaseform.Shards(s.Lease)
 		}
 	}
 	layout, ok := leases[c.layoutName()]
@@ -28,11 +30,11 @@ func (c *Coordinator) keepLayout(ctx context.Context, leases map[string]sighting
 		}
 		// Nobody can be working in a first install, so its shards need no quarantine.
 		if c.installed || c.createShards(ctx, leases, 0, mine, 0) {
-			c.create(ctx, c.newLease(c.layoutName(), roleLayout, inUse))
+			c.create(ctx, c.newLease(c.layoutName(), leaseform.RoleLayout, inUse))
 		}
 		return false, true
 	}
-	recorded := shardsOf(layout.Lease)
+	recorded := leaseform.Shards(layout.Lease)
 	complete := c.countShards(leases, recorded) == recorded
 	if !complete {
 		c.createShards(ctx, leases, 0, recorded, longest)
@@ -53,7 +55,7 @@ func (c *Coordinator) keepLayout(ctx context.Context, leases map[string]sighting
 }
 
 func (c *Coordinator) changeLayout(ctx context.Context, leases map[string]sighting, layout *coordinationv1.Lease) {
-	recorded, mine := shardsOf(layout), c.host.Shards
+	recorded, mine := leaseform.Shards(layout), c.host.Shards
 	if !c.createShards(ctx, leases, recorded, mine, 0) {
 		return
 	}
@@ -89,9 +91,9 @@ func (c *Coordinator) createShards(ctx context.Context, leases map[string]sighti
 		if _, ok := leases[c.shardName(index)]; ok {
 			continue
 		}
-		l := c.newLease(c.shardName(index), roleShard, to)
+		l := c.newLease(c.shardName(index), leaseform.RoleShard, to)
 		if rest > 0 {
-			hold(l, quarantine, rest)
+			hold(l, leaseform.Quarantine, rest)
 		}
 		if !c.create(ctx, l) {
 			return false
@@ -124,8 +126,8 @@ func (c *Coordinator) checkLayout(ctx context.Context) error {
 		if old, ok := known[s.Name]; ok && old.ResourceVersion == s.ResourceVersion {
 			s = old
 		}
-		if shardsOf(s.Lease) != c.host.Shards && (s.is(roleLayout) || s.is(roleShard) && s.held(now)) {
-			return fmt.Errorf("the Lease %s is for %d shards, not %d", s.Name, shardsOf(s.Lease), c.host.Shards)
+		if leaseform.Shards(s.Lease) != c.host.Shards && (s.is(leaseform.RoleLayout) || s.is(leaseform.RoleShard) && s.held(now)) {
+			return fmt.Errorf("the Lease %s is for %d shards, not %d", s.Name, leaseform.Shards(s.Lease), c.host.Shards)
 		}
 	}
 	return nil

@@ -10,6 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/tenantry/tenantry/internal/leaseform"
 )
 
 // lock is a term's resourcelock.Interface. Unlike client-go's it knows the
@@ -29,7 +31,7 @@ func (l *lock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []b
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, nil, err
 	}
-	ours := err == nil && holderOf(found) == c.identity
+	ours := err == nil && leaseform.Holder(found) == c.identity
 	if err != nil || found.UID != t.from.UID || !ours && found.ResourceVersion != t.from.ResourceVersion {
 		t.lose(errTaken)
 		return nil, nil, errTaken

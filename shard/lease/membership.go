@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantry/tenantry/dispatch"
+	"github.com/tenantry/tenantry/internal/leaseform"
 )
 
 func (c *Coordinator) replicaName() string { return c.host.Name + "-replica-" + c.suffix }
@@ -57,7 +58,7 @@ func (c *Coordinator) beat(ctx context.Context, own *coordinationv1.Lease) (writ
 	}
 	switch {
 	case apierrors.IsNotFound(err):
-		own = c.newLease(c.replicaName(), roleReplica, c.host.Shards)
+		own = c.newLease(c.replicaName(), leaseform.RoleReplica, c.host.Shards)
 		written, err = c.leases.Create(ctx, hold(own, c.identity, c.duration), metav1.CreateOptions{})
 	case err == nil:
 		written, err = c.leases.Update(ctx, hold(own, c.identity, c.duration), metav1.UpdateOptions{})
@@ -72,7 +73,7 @@ func (c *Coordinator) beat(ctx context.Context, own *coordinationv1.Lease) (writ
 // was only cut off makes its own again.
 func (c *Coordinator) forgetDeadReplicas(ctx context.Context, leases map[string]sighting, now time.Time) {
 	for _, s := range leases {
-		if s.is(roleReplica) && !s.held(now) && now.Sub(c.memberSince) > durationOf(s.Lease) {
+		if s.is(leaseform.RoleReplica) && !s.held(now) && now.Sub(c.memberSince) > leaseform.Duration(s.Lease) {
 			c.try(ctx, "delete "+s.Name, func(ctx context.Context) error { return c.leases.Delete(ctx, s.Name, unchanged(s.Lease)) })
 		}
 	}

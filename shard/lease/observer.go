@@ -9,6 +9,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 
 	"github.com/tenantry/tenantry/internal/feed"
+	"github.com/tenantry/tenantry/internal/leaseform"
 	"github.com/tenantry/tenantry/internal/part"
 	"github.com/tenantry/tenantry/internal/wire"
 )
@@ -20,11 +21,11 @@ type sighting struct {
 	at time.Time
 }
 
-func (s sighting) is(role string) bool { return s.Labels[roleLabel] == role }
+func (s sighting) is(role string) bool { return s.Labels[leaseform.RoleLabel] == role }
 
 // held reports whether the holder may still be working.
 func (s sighting) held(now time.Time) bool {
-	return holderOf(s.Lease) != "" && now.Sub(s.at) <= durationOf(s.Lease)
+	return leaseform.Holder(s.Lease) != "" && now.Sub(s.at) <= leaseform.Duration(s.Lease)
 }
 
 // observer follows the component's Leases with one watch, so nobody polls.
@@ -65,7 +66,7 @@ func (o *observer) Event(deleted bool, raw *wire.Object) {
 	if o.leases[s.Name] = s; deleted {
 		delete(o.leases, s.Name)
 	}
-	if deleted || !known || !old.held(s.at) || holderOf(old.Lease) != holderOf(s.Lease) {
+	if deleted || !known || !old.held(s.at) || leaseform.Holder(old.Lease) != leaseform.Holder(s.Lease) {
 		o.changed()
 	}
 }

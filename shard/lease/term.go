@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 
 	"github.com/tenantry/tenantry/dispatch"
+	"github.com/tenantry/tenantry/internal/leaseform"
 	"github.com/tenantry/tenantry/internal/part"
 	"github.com/tenantry/tenantry/leak"
 )
@@ -78,7 +79,7 @@ func (t *term) renewed(version uint64, sent time.Time) {
 // check ends the term if the watch shows that its Lease has gone.
 func (t *term) check(s sighting) {
 	epoch := t.epoch.Load()
-	if s.Lease == nil || s.UID != t.from.UID || epoch != 0 && versionOf(s.Lease) > epoch && holderOf(s.Lease) != t.coordinator.identity {
+	if s.Lease == nil || s.UID != t.from.UID || epoch != 0 && versionOf(s.Lease) > epoch && leaseform.Holder(s.Lease) != t.coordinator.identity {
 		t.lose(errTaken)
 	}
 }
@@ -186,7 +187,7 @@ func (t *term) release() bool {
 	defer cancel()
 	for failures := 1; ; failures++ {
 		l, err := c.leases.Get(ctx, t.from.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) || err == nil && holderOf(l) != c.identity {
+		if apierrors.IsNotFound(err) || err == nil && leaseform.Holder(l) != c.identity {
 			return failures > 1 // the answer to an earlier try may have been lost
 		}
 		if err == nil {

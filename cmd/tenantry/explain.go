@@ -1,0 +1,60 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tenantry/tenantry/internal/config"
+	"github.com/tenantry/tenantry/internal/inspect"
+)
+
+func newExplainCommand() *cobra.Command {
+	var (
+		flags lookFlags
+		file  string
+	)
+	cmd := &cobra.Command{
+		Use:   "explain NAMESPACE",
+		Short: "Say whether a namespace is a tenant, who serves it, and what is failing",
+		Long: `Say, for each component, whether a namespace is its tenant, which shard and replica serve it,
+and which part is failing and why. It needs get on the namespace, and list on leases for the owner.
+
+As with kubectl describe, the exit code is 0 whatever the answer, and 1 if the namespace cannot be read.`,
+		Example: `  tenantry explain team-a
+  tenantry explain team-a --config tenantry.yaml   # also: why is it not a tenant?
+  tenantry explain team-a -o json`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return errors.New("name one namespace, as in: tenantry explain team-a")
+			}
+			return nil
+		},
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, _ string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
+			if len(args) == 0 {
+				stored, _ := flags.lookAtAll(cmd) // a shell has no place for the error
+				for _, ns := range stored.Namespaces {
+					names = append(names, ns.Name)
+				}
+			}
+			return names, cobra.ShellCompDirectiveNoFileComp
+		},
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			var c *config.Config
+			if file != "" {
+				if c, err = config.Load(file); err != nil {
+					return err
+				}
+			}
+			stored, err := flags.look(cmd, func(r inspect.Reader) (inspect.Stored, error) { return r.One(cmd.Context(), args[0]) })
+			if err != nil {
+				return err
+			}
+			explanation := stored.Explain(c)
+			return show(cmd, flags.format, explanation, explanation.Warnings, inspect.Printer.Explanation)
+		},
+	}
+	flags.addFlags(cmd)
+	cmd.Flags().StringVarP(&file, "config", "c", "", "a component's config `FILE`, to check the namespace against")
+	return cmd
+}

@@ -1,0 +1,153 @@
+package inspect
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/jedib0t/go-pretty/v6/text"
+	"k8s.io/apimachinery/pkg/util/duration"
+)
+
+// shownTenants bounds the table of unhealthy tenants. JSON has them all.
+const shownTenants = 50
+
+// A Printer writes for people.
+type Printer struct {
+	Out    io.Writer
+	Colour bool
+	Now    time.Time
+}
+
+// Plain spells out whatever a terminal would obey or hide. Errors quote what tenants wrote.
+func Plain(s string) string {
+	var b strings.Builder
+	for _, r := range s {
+		if unicode.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}
+
+// A line is cells to align. One that is bad is shown in red.
+type line struct {
+	bad   bool
+	cells []string
+}
+
+func row(bad bool, cells ...string) line { return line{bad, cells} }
+
+// block is the only way out, so that every cell is made plain.
+func (p Printer) block(lines ...line) {
+	var aligned strings.Builder
+	w := tabwriter.NewWriter(&aligned, 0, 0, 3, ' ', 0)
+	for _, l := range lines {
+		for i, cell := range l.cells {
+			l.cells[i] = Plain(cell)
+		}
+		fmt.Fprintln(w, strings.Join(l.cells, "\t"))
+	}
+	_ = w.Flush() // a Builder cannot fail
+	for i, out := range strings.Split(strings.TrimSuffix(aligned.String(), "\n"), "\n") {
+		if p.Colour && lines[i].bad {
+			out = text.Escape(out, text.FgRed.EscapeSeq())
+		}
+		fmt.Fprintln(p.Out, out)
+	}
+}
+
+func (p Printer) age(t time.Time) string { return duration.HumanDuration(max(p.Now.Sub(t), 0)) }
+
+// Status prints up to four tables, in kubectl's manner.
+func (p Printer) Status(s Status) {
+	if len(s.Components) == 0 {
+		p.block(row(false, "No components found: there are no tenantry.io conditions and no Leases."))
+		return
+	}
+	var (
+		components = []line{row(false, "COMPONENT", "TENANTS", "UNHEALTHY", "REPLICAS", "SHARDS OWNED", "LEASES IN")}
+		replicas   = []line{row(false, "COMPONENT", "REPLICA", "STATE", "SHARDS", "RENEWED")}
+		shards     = []line{row(false, "COMPONENT", "SHARD", "TENANTS", "UNHEALTHY", "OWNER")}
+		tenants    = []line{row(false, "COMPONENT", "TENANT", "SHARD", "REASON", "AGE", "MESSAGE")}
+		n          = strconv.Itoa
+	)
+	for _, c := range s.Components {
+		live, owned := 0, 0
+		for _, r := range c.Replicas {
+			state := "expired"
+			if r.Live {
+				live, state = live+1, "live"
+			}
+			replicas = append(replicas, row(!r.Live, c.Name, r.Identity, state, n(r.Shards), p.age(r.Renewed)+" ago"))
+		}
+		for _, sh := range c.Shards {
+			if sh.Owner != "" {
+				owned++
+			}
+			shards = append(shards, row(sh.Owner == "", c.Name, n(sh.Index), n(sh.Tenants), n(sh.Unhealthy), cmp.Or(sh.Owner, "none: "+sh.Vacancy)))
+		}
+		for _, t := range c.Unhealthy {
+			index := "-"
+			if t.Shard != nil {
+				index = n(*t.Shard)
+			}
+			tenants = append(tenants, row(true, c.Name, t.Name, index, t.Reason, p.age(t.Since), t.Message))
+		}
+		leases := []string{"-", "-", "-"}
+		if c.LeaseNamespace != "" {
+			leases = []string{n(live), n(owned) + "/" + n(len(c.Shards)), c.LeaseNamespace}
+		}
+		components = append(components, row(len(c.Unhealthy) > 0 || owned < len(c.Shards), append([]string{c.Name, n(c.Tenants), n(len(c.Unhealthy))}, leases...)...))
+	}
+	if more := len(tenants) - 1 - shownTenants; more > 0 {
+		tenants = append(tenants[:1+shownTenants], row(false, fmt.Sprintf("and %d more; -o json lists them all", more)))
+	}
+	p.block(components...)
+	for _, table := range [][]line{replicas, shards, tenants} {
+		if len(table) > 1 {
+			fmt.Fprintln(p.Out)
+			p.block(table...)
+		}
+	}
+}
+
+// Explanation prints a block for each component, in the manner of kubectl describe.
+func (p Printer) Explanation(e Explanation) {
+	verdict := e.Namespace + " is not a tenant of any component that keeps conditions."
+	if e.Tenant {
+		verdict = e.Namespace + " is a tenant."
+	}
+	if e.Terminating {
+		verdict += " It is being deleted."
+	}
+	p.block(row(false, verdict))
+	for _, t := range e.Components {
+		place, owner := fmt.Sprintf("%d of %d", *t.Shard, t.Shards), cmp.Or(t.Owner, "none, so the state above may be out of date: "+t.Vacancy)
+		if t.Assumed {
+			place, owner = place+" (assumed: no Lease records the number)", "unknown: without Leases, one process serves every shard"
+		}
+		lines := []line{row(false, "Component:", t.Component), row(!t.Healthy, "State:", t.Reason+" for "+p.age(t.Since))}
+		if t.Part != "" {
+			lines = append(lines, row(true, "Failing part:", t.Part))
+		}
+		if t.Message != "" {
+			lines = append(lines, row(true, "Cause:", strings.TrimPrefix(t.Message, t.Part+": ")))
+		}
+		fmt.Fprintln(p.Out)
+		p.block(append(lines, row(false, "Shard:", place), row(t.Vacancy != "", "Owner:", owner))...)
+	}
+	if e.Tenant && len(e.Notes) > 0 {
+		fmt.Fprintln(p.Out)
+	}
+	for _, note := range e.Notes {
+		p.block(row(false, note))
+	}
+}
