@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -58,10 +59,24 @@ func (r ref) apply(ctx context.Context, tenant string, want *unstructured.Unstru
 	}
 	applied, err := r.kind.client(tenant).Apply(ctx, r.name, want, metav1.ApplyOptions{FieldManager: r.kind.p.host.Name, Force: true})
 	if err != nil {
-		return "", fmt.Errorf("cannot apply %s: %w", r, err)
+		return "", fmt.Errorf("cannot apply %s: %w", r, nameMissingBind(want, err))
 	}
 	r.kind.p.log.V(1).Info("applied", "tenant", tenant, "object", r.String())
 	return applied.GetUID(), nil
+}
+
+// nameMissingBind puts the one right that would do in place of the server's list of every rule of a bound role.
+func nameMissingBind(want *unstructured.Unstructured, err error) error {
+	refusal, ok := errors.AsType[*apierrors.StatusError](err)
+	role, binds, _ := unstructured.NestedStringMap(want.Object, "roleRef")
+	if !ok || !binds || !apierrors.IsForbidden(err) {
+		return err
+	}
+	short := *refusal
+	if short.ErrStatus.Message, _, ok = strings.Cut(refusal.ErrStatus.Message, ":\n"); !ok {
+		return err
+	}
+	return fmt.Errorf("it needs the right to bind %s %s: %w", role["kind"], role["name"], &short)
 }
 
 // makeRoom deletes an object whose immutable field must change, but only once the
