@@ -1,0 +1,62 @@
+# Each alert has an entry in docs/operations.md. A job is the replicas of one component.
+groups:
+  - name: tenantry
+    rules:
+      - alert: TenantryTenantsStuck
+        expr: sum by (job) (tenantry_tenants_stuck{job=~".+"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has stuck tenants: {{ $value }}"
+          runbook: docs/operations.md#tenantrytenantsstuck
+
+      - alert: TenantryShardUnowned
+        expr: max by (job, shard) (tenantry_shard_owned{job=~".+"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica of {{ $labels.job }} serves shard {{ $labels.shard }}"
+          runbook: docs/operations.md#tenantryshardunowned
+
+      - alert: TenantryAbsent
+        expr: absent(tenantry_shard_owned{job=~".+"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica reports metrics
+          runbook: docs/operations.md#tenantryabsent
+
+      - alert: TenantryQueueStalled
+        expr: max by (job, shard) (tenantry_shard_queue_oldest_seconds{job=~".+"}) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Calls in shard {{ $labels.shard }} of {{ $labels.job }} wait over a minute for a worker"
+          runbook: docs/operations.md#tenantryqueuestalled
+
+      - alert: TenantryWatchStale
+        expr: max by (job, source) (tenantry_source_staleness_seconds{job=~".+"}) > 120
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has lost a watch on {{ $labels.source }}, and serves old data"
+          runbook: docs/operations.md#tenantrywatchstale
+
+      - alert: TenantryLeak
+        expr: sum by (job) (tenantry_leaks{job=~".+"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} holds work that should have ended"
+          runbook: docs/operations.md#tenantryleak
+
+      # Below 20 tenants a shard, twice the average happens by chance.
+      - alert: TenantryShardSkew
+        expr: |
+          max by (job) (sum by (job, shard) (tenantry_tenants{job=~".+"}))
+            > 2 * (avg by (job) (sum by (job, shard) (tenantry_tenants{job=~".+"})) >= 20)
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "A shard of {{ $labels.job }} has over twice the average number of tenants"
+          runbook: docs/operations.md#tenantryshardskew

@@ -1,0 +1,56 @@
+# The daemon's config file. The release's name is its "name", and the release's namespace
+# holds its Leases. Without a selector, namespaces or a preset, the tenants are the
+# namespaces labelled tenantry.io/tenant=true.
+#
+# Helm reads these values first, so quote text that looks like a number or a boolean.
+config:
+  # selector: example.com/tenant=true
+  # shards: 16
+  provision:
+    objects: []
+
+replicas: 2
+
+image:
+  repository: tenantry
+  tag: "" # the chart's appVersion if empty
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+extraArgs: [] # such as --force-sweep
+extraEnv: [] # such as the Fission preset's FISSION_RESOURCE_NAMESPACES
+
+rbac:
+  # The rights follow from the config. Turn this off to grant them yourself.
+  create: true
+  # Kinds that have left the config. Listing one keeps the right to prune its objects:
+  # - {apiVersion: v1, kind: ResourceQuota}
+  retiredKinds: []
+  # Resource names that are not the kind's regular plural, such as {Mouse: mice}.
+  plurals: {}
+
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {memory: 512Mi}
+# Keep this above config.drainTimeout, or Leases expire instead of being released.
+terminationGracePeriodSeconds: 40
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+
+# These two need the Prometheus operator's CRDs.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar. One release in a cluster is enough.
+dashboards:
+  enabled: false
+  labels: {grafana_dashboard: "1"}

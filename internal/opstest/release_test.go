@@ -1,0 +1,151 @@
+//go:build ops
+
+package opstest
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenantry/tenantry/internal/clustertest"
+	"github.com/tenantry/tenantry/internal/localcluster"
+)
+
+// A release is the chart, installed by Helm in a namespace of its name.
+type release struct {
+	*testing.T
+	env        *clustertest.Env
+	tenants    *clustertest.Tenants
+	name       string
+	kubeconfig string // the admin's
+	replicas   []replica
+}
+
+// A replica is the daemon, run as the Deployment's container would be. The cluster has no kubelet.
+type replica struct {
+	*localcluster.Process
+	address, adminAddress string
+}
+
+func install(t *testing.T, env *clustertest.Env, name, values string) *release {
+	r := &release{T: t, env: env, tenants: env.Tenants(t), name: name, kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
+	require.NoError(t, localcluster.WriteKubeconfig(r.kubeconfig, env.Cluster.AdminConfig()))
+	restricted := map[string]string{"pod-security.kubernetes.io/enforce": "restricted"}
+	_, err := env.Admin.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: restricted}}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	t.Cleanup(r.stop)
+	r.upgrade(values)
+	return r
+}
+
+// run runs a program that takes --kubeconfig, as the admin.
+func (r *release) run(program string, args ...string) string {
+	r.Helper()
+	return output(r.T, tool(r.T, program, append(args, "--kubeconfig", r.kubeconfig)...))
+}
+
+// upgrade applies values, and replaces the replicas.
+func (r *release) upgrade(values string) {
+	r.stop()
+	path := filepath.Join(r.TempDir(), "values.yaml")
+	require.NoError(r, os.WriteFile(path, []byte(values), 0o600))
+	r.run("helm", "upgrade", "--install", r.name, chart, "--namespace", r.name, "--values", path, "--set-string", "config.selector="+r.tenants.Selector)
+
+	deployment, err := r.env.Admin.AppsV1().Deployments(r.name).Get(r.Context(), "tenantry-"+r.name, metav1.GetOptions{})
+	require.NoError(r, err)
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "trial"}, Spec: deployment.Spec.Template.Spec}
+	_, err = r.env.Admin.CoreV1().Pods(r.name).Create(r.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	require.NoError(r, err, "the Pod meets the restricted security standard")
+	for range *deployment.Spec.Replicas {
+		r.replicas = append(r.replicas, r.start(deployment))
+	}
+}
+
+func (r *release) start(deployment *appsv1.Deployment) replica {
+	spec, dir := deployment.Spec.Template.Spec, r.TempDir()
+	container := spec.Containers[0]
+	mounted, err := r.env.Admin.CoreV1().ConfigMaps(r.name).Get(r.Context(), spec.Volumes[0].ConfigMap.Name, metav1.GetOptions{})
+	require.NoError(r, err)
+	for name, content := range mounted.Data {
+		require.NoError(r, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+	}
+	credentials, err := r.env.Cluster.ServiceAccountConfig(r.Context(), r.name, spec.ServiceAccountName)
+	require.NoError(r, err)
+	kubeconfig := filepath.Join(dir, "kubeconfig")
+	require.NoError(r, localcluster.WriteKubeconfig(kubeconfig, credentials))
+
+	// Only the mount point and the addresses differ from the Pod's.
+	addresses, err := localcluster.FreeAddresses(2)
+	require.NoError(r, err)
+	local := strings.NewReplacer(container.VolumeMounts[0].MountPath, dir, fmt.Sprint("=:", container.Ports[0].ContainerPort), "="+addresses[0], "=127.0.0.1:8081", "="+addresses[1])
+	var args []string
+	for _, arg := range container.Args {
+		args = append(args, local.Replace(arg))
+	}
+	require.Contains(r, args, "--listen="+addresses[0])
+	cmd := tool(r.T, binary, args...)
+	cmd.Env = append(cmd.Env, "KUBECONFIG="+kubeconfig)
+	process, err := r.env.Cluster.Spawn(filepath.Base(dir)+"-"+r.name, cmd)
+	require.NoError(r, err)
+	for _, probe := range []*corev1.Probe{container.LivenessProbe, container.ReadinessProbe} {
+		require.Equal(r, container.Ports[0].Name, probe.HTTPGet.Port.StrVal)
+		awaitOK(r.T, process, "http://"+addresses[0]+probe.HTTPGet.Path)
+	}
+	return replica{process, addresses[0], addresses[1]}
+}
+
+func awaitOK(t *testing.T, process *localcluster.Process, url string) {
+	require.NoError(t, process.Await(t.Context(), clustertest.Timeout, func(context.Context) error {
+		status, _, err := fetch(url)
+		if err == nil && status != http.StatusOK {
+			return fmt.Errorf("%s answers %d", url, status)
+		}
+		return err
+	}))
+}
+
+func (r *release) stop() {
+	for _, replica := range r.replicas {
+		assert.NoError(r, replica.Terminate(clustertest.Timeout))
+	}
+	r.replicas = nil
+}
+
+func (r *release) awaitActive(namespaces ...string) {
+	r.Helper()
+	r.run("kubectl", append([]string{"wait", "--timeout=90s", "--for=condition=tenantry.io/" + r.name, "namespace"}, namespaces...)...)
+}
+
+func TestReleaseProvisionsAndPrunesARetiredKind(t *testing.T) {
+	t.Parallel()
+	r := install(t, clustertest.Shared(t), "shop", provisioning(account, quota, role(`{apiGroups: [""], resources: [pods], verbs: [get]}`), binding("Role", "reader")))
+	require.Len(t, r.replicas, 2)
+	names := r.tenants.Create(t, 8)
+	r.awaitActive(names...)
+	owned := func() int {
+		return len(strings.Fields(r.run("kubectl", "get", "serviceaccounts,resourcequotas,roles,rolebindings", "-A", "-l", "tenantry.io/owner=shop", "-o", "name")))
+	}
+	assert.Equal(t, 4*len(names), owned())
+	clustertest.Eventually(t, "status shows two replicas with eight shards each", func() bool {
+		return len(regexp.MustCompile(`(?m)^shop .* live +8 `).FindAllString(r.run(binary, "status"), -1)) == 2
+	})
+
+	r.upgrade(provisioning(account) + `rbac: {retiredKinds: [{apiVersion: v1, kind: ResourceQuota},
+  {apiVersion: rbac.authorization.k8s.io/v1, kind: Role}, {apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding}]}`)
+	clustertest.EventuallyEqual(t, len(names), owned)
+	r.awaitActive(names...)
+	clustertest.Eventually(t, "the retired kinds are off the record", func() bool {
+		return r.run("kubectl", "get", "configmap", "shop-provisioned-kinds", "-n", "shop", "-o", "jsonpath={.data.kinds}") == "v1 ServiceAccount\n"
+	})
+}
