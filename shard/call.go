@@ -41,7 +41,7 @@ type call struct {
 	cancel    context.CancelFunc // nil until it runs
 	saw       *Namespace         // as it was when the call began
 	slot      *dispatch.Slot
-	eviction  *time.Timer
+	timers    []*time.Timer // of a hand-over; stopped when it returns
 	cancelled bool
 	overdue   bool
 }
@@ -67,13 +67,13 @@ func (c *call) abort() {
 // the shard's other tenants still get their Stop before the deadline.
 func (c *call) evictSoon() {
 	s := c.shard
-	c.eviction = time.AfterFunc(s.table.config.DrainTimeout/4, func() {
+	c.timers = append(c.timers, time.AfterFunc(s.table.config.DrainTimeout/4, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if c.part.call == c {
 			c.slot.Release()
 		}
-	})
+	}))
 }
 
 // Run makes the call, on a worker.
@@ -148,8 +148,9 @@ func (c *call) finish(err error, permanent, degraded bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer s.loop.Wake(m.ns.Name)
-	if p.call = nil; c.eviction != nil {
-		c.eviction.Stop()
+	p.call = nil
+	for _, timer := range c.timers {
+		timer.Stop()
 	}
 	switch {
 	case c.kind != callStop && m.exit != nil, c.cancelled && err != nil:

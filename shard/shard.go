@@ -168,6 +168,7 @@ func (s *shard) release(reason part.Reason, deadline time.Time) <-chan struct{} 
 	}
 	for name, m := range s.members {
 		if m.hurried() {
+			m.hasten(deadline)
 			continue
 		}
 		// A tenant whose label has come back must not be cleaned up on the way out.
@@ -190,6 +191,19 @@ func (s *shard) release(reason part.Reason, deadline time.Time) <-chan struct{} 
 	s.drained = append(s.drained, done)
 	s.checkDrained()
 	return done
+}
+
+// hasten brings a hurried member's deadline forward, for the calls that are running too.
+func (m *member) hasten(deadline time.Time) {
+	if !deadline.Before(m.exit.deadline) {
+		return
+	}
+	m.exit.deadline = deadline
+	for _, p := range m.parts {
+		if c := p.call; c != nil && c.cancel != nil {
+			c.timers = append(c.timers, time.AfterFunc(time.Until(deadline), c.cancel))
+		}
+	}
 }
 
 func (s *shard) addPart(spec *partSpec) {

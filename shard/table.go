@@ -84,7 +84,8 @@ func (t *Table) Drop(namespace string, reason part.Reason) {
 func (t *Table) Take(index int, epoch uint64, owned func()) { t.shards[index].take(epoch, owned) }
 
 // Release cancels the work on a shard's tenants and gives each part one try at
-// stopping, until the deadline. The channel closes once all of it has ended.
+// stopping, until the deadline. The channel closes once all of it has ended. Another
+// call can bring the deadline forward.
 func (t *Table) Release(index int, reason part.Reason, deadline time.Time) <-chan struct{} {
 	return t.shards[index].release(reason, deadline)
 }

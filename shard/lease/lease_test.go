@@ -124,6 +124,30 @@ func TestAReplicaThatCannotRenewStopsBeforeAPeerStarts(t *testing.T) {
 	f.awaitShares([]*replica{a, b}, 8, 8)
 }
 
+func TestAShutdownEndsWithTheLeaseIfThatCannotBeRenewed(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, clustertest.Shared(t), short)
+	a := f.prepare("a", tenantry.Options{Shards: 1, DrainTimeout: time.Hour})
+	removing, cancelled := make(chan struct{}, len(f.tenants)), make(chan struct{}, len(f.tenants))
+	require.NoError(t, a.Subscribe(tenantry.Subscriber{
+		Name: "patient", Timeout: time.Hour,
+		Add: func(context.Context, tenantry.Tenant) error { return nil },
+		Remove: func(ctx context.Context, _ tenantry.Tenant, _ tenantry.Reason) error {
+			removing <- struct{}{}
+			<-ctx.Done()
+			cancelled <- struct{}{}
+			return nil
+		},
+	}))
+	f.awaitShares([]*replica{f.run(a)}, 1)
+	go func() { assert.NoError(t, a.stop()) }()
+	clustertest.Receive(t, "the first Remove", removing)
+	a.faults.Inject(faults.Cut, faults.Path("leases"))
+	for range f.tenants {
+		clustertest.Receive(t, "a Remove to be cancelled", cancelled)
+	}
+}
+
 func TestADeletedLeaseRestsBeforeAnyoneWorks(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, clustertest.Shared(t), short)

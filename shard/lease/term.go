@@ -26,6 +26,9 @@ const (
 	eventLost     = "lost"
 )
 
+// lateGrace is how long cancelled calls get to return, if the Lease expired while the process was paused.
+const lateGrace = time.Second
+
 var (
 	errReassigned = errors.New("the shard is another replica's share")
 	errTaken      = errors.New("the Lease was deleted or is another's")
@@ -160,15 +163,25 @@ func (t *term) stopWork() bool {
 	if cause := context.Cause(t.work); errors.Is(cause, errReassigned) || t.renewing.Err() != nil {
 		reason = part.Moved
 	}
-	if expiry := t.expiry.Load(); t.renewing.Err() != nil && expiry != nil && expiry.After(time.Now()) && expiry.Before(deadline) {
-		deadline = *expiry
+	patience, stop := context.WithDeadline(context.Background(), deadline)
+	defer stop()
+	if t.renewing.Err() == nil {
+		select {
+		case <-h.Table.Release(t.index, reason, deadline):
+			return true
+		case <-t.renewing.Done():
+		case <-patience.Done():
+		}
 	}
-	timer := time.NewTimer(time.Until(deadline))
-	defer timer.Stop()
+	// Once the Lease is not being renewed, a successor may start when it expires.
+	if expiry := t.expiry.Load(); t.renewing.Err() != nil && expiry != nil && expiry.Before(deadline) {
+		deadline = *expiry
+		defer time.AfterFunc(max(time.Until(deadline), lateGrace), stop).Stop()
+	}
 	select {
 	case <-h.Table.Release(t.index, reason, deadline):
 		return true
-	case <-timer.C:
+	case <-patience.Done():
 	}
 	var names []string
 	for e := range h.Ledger.All() {
