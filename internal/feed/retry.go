@@ -32,6 +32,14 @@ func (r *Retry) class() resync.Class {
 
 func (r *Retry) patience() time.Duration { return firstPatience << min(r.stalls, 3) }
 
+// Note records a failure, for a caller that does its own waiting.
+func (r *Retry) Note(err error) {
+	r.failures++
+	if errors.Is(err, errStalled) {
+		r.stalls++
+	}
+}
+
 // Wait reports a failure and returns when it is time to try again. If an outage
 // explains the failure it reports that instead, waits for the server and
 // returns true.
@@ -48,10 +56,7 @@ func (e *Env) Wait(ctx context.Context, r *Retry, err error, report func(part.He
 	if ctx.Err() != nil {
 		return false
 	}
-	r.failures++
-	if errors.Is(err, errStalled) {
-		r.stalls++
-	}
+	r.Note(err)
 	report(part.Health{Err: err, Failures: r.failures})
 	// The gate alone bounds first retries: when every watch expires at once, the
 	// budget would leave tenants stale for no gain.

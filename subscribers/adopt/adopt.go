@@ -68,7 +68,7 @@ type Adopter struct {
 	writes   *semaphore.Weighted
 
 	mu         sync.Mutex // guards unfinished
-	unfinished map[string]bool
+	unfinished map[string]*progress
 }
 
 // Register subscribes adoption to mgr. A tenant is not active until its objects are
@@ -88,7 +88,7 @@ func Register(mgr *tenantry.Manager, opts Options) (*Adopter, error) {
 	}
 	a := &Adopter{
 		host: h, log: h.Log.WithName(opts.Name), options: opts, instance: strings.ToLower(rand.Text()[:10]),
-		objects: objects, writes: semaphore.NewWeighted(int64(opts.Concurrency)), unfinished: map[string]bool{},
+		objects: objects, writes: semaphore.NewWeighted(int64(opts.Concurrency)), unfinished: map[string]*progress{},
 	}
 	for _, r := range results {
 		h.Metrics.Adoptions.WithLabelValues(string(r))
@@ -127,26 +127,30 @@ func (o Options) validate() error {
 
 func (a *Adopter) add(ctx context.Context, t tenantry.Tenant) error {
 	var err error
+	p := a.newPass(t, cmp.Or(a.progressOf(t), &progress{}))
 	// A namespace on its way out takes its objects along, and perhaps our rights first.
 	if !t.Terminating {
-		err = a.newPass(t).run(ctx)
+		err = p.run(ctx)
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if err != nil {
-		a.unfinished[t.Name] = true
+		a.unfinished[t.Name] = p.progress
 	} else {
 		delete(a.unfinished, t.Name)
 	}
 	return err
 }
 
+func (a *Adopter) progressOf(t tenantry.Tenant) *progress {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.unfinished[t.Name]
+}
+
 // resync costs no request unless an earlier pass left work undone.
 func (a *Adopter) resync(ctx context.Context, t tenantry.Tenant) error {
-	a.mu.Lock()
-	unfinished := a.unfinished[t.Name]
-	a.mu.Unlock()
-	if !unfinished {
+	if a.progressOf(t) == nil {
 		return nil
 	}
 	return a.add(ctx, t)

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -120,6 +121,23 @@ func TestACallbackErrorDiscardsNothing(t *testing.T) {
 	r := s.prepare(adopt.Options{Alone: true, Kinds: []adopt.Kind{kind}}).run()
 	r.reports("configmaps keep: unsure about this ConfigMap")
 	assert.Equal(t, map[string]string{"keep": old, "drop": old}, s.stamps(s.tenant))
+}
+
+func TestSlowCallbacksGoOnWhereTheTimeoutStoppedThem(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.put(s.tenant, old, "drop", "keep-1", "keep-2")
+	var attempt <-chan struct{}
+	oneAnAttempt := adopt.For(func(ctx context.Context, tenant tenantry.Tenant, object *corev1.ConfigMap) (bool, error) {
+		if attempt == ctx.Done() {
+			<-ctx.Done()
+			return false, nil // as a probe that timed out would say
+		}
+		attempt = ctx.Done()
+		return byName(ctx, tenant, object)
+	})
+	stamp := s.prepare(adopt.Options{Alone: true, Timeout: time.Second, Kinds: []adopt.Kind{oneAnAttempt}}).run().active(s.tenant)
+	clustertest.EventuallyEqual(t, map[string]string{"keep-1": stamp, "keep-2": stamp}, func() map[string]string { return s.stamps(s.tenant) })
 }
 
 func TestAFailingDiscardDegradesAndIsRetried(t *testing.T) {

@@ -1,6 +1,7 @@
 package adopt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,16 +48,30 @@ type candidate struct {
 
 func (c candidate) String() string { return c.resource.GroupResource().String() + " " + c.name }
 
+// progress is what one attempt at a tenant leaves to the next.
+type progress struct {
+	retry feed.Retry
+	// verdicts are those of attempts that ran out of time, or slow callbacks would never
+	// get through a large tenant. After any other failure the callbacks are asked again.
+	verdicts map[revision]bool
+}
+
+type revision struct {
+	uid     types.UID
+	version string
+}
+
 // A pass is one attempt at one tenant.
 type pass struct {
 	*Adopter
+	*progress
 	tenant tenantry.Tenant
 	stamp  string
 	doomed map[types.UID]string // the stamp that each object had when a callback first refused it
 }
 
-func (a *Adopter) newPass(t tenantry.Tenant) *pass {
-	return &pass{Adopter: a, tenant: t, stamp: a.StampFor(t), doomed: map[types.UID]string{}}
+func (a *Adopter) newPass(t tenantry.Tenant, earlier *progress) *pass {
+	return &pass{Adopter: a, progress: earlier, tenant: t, stamp: a.StampFor(t), doomed: map[types.UID]string{}}
 }
 
 func (p *pass) run(ctx context.Context) (err error) {
@@ -64,6 +79,9 @@ func (p *pass) run(ctx context.Context) (err error) {
 		if err = p.round(ctx); !errors.Is(err, errChanged) {
 			break
 		}
+	}
+	if ctx.Err() == nil {
+		p.verdicts = nil
 	}
 	return err
 }
@@ -118,7 +136,8 @@ func (p *pass) survey(ctx context.Context) (older, later []candidate, err error)
 		}
 		l := &listing{pass: p, kind: k, resource: resource}
 		query := feed.Query{Source: p.options.Name, Resource: resource, Namespace: p.tenant.Name, Labels: p.options.Selector, Form: k.form}
-		if err := p.host.Feeds.List(ctx, query, &feed.Retry{}, func() feed.Load { return l }); err != nil || l.err != nil {
+		if err := p.host.Feeds.List(ctx, query, &p.retry, func() feed.Load { return l }); err != nil || l.err != nil {
+			p.retry.Note(err)
 			return nil, nil, errors.Join(err, l.err)
 		}
 		older, later = append(older, l.older...), append(later, l.later...)
@@ -163,7 +182,7 @@ func (p *pass) decide(ctx context.Context, older []candidate) (keep, discard []c
 			p.count(spared, 1) // somebody claimed it between our read and our delete
 			continue
 		}
-		switch wanted, err := c.keep(ctx, p.tenant); {
+		switch wanted, err := p.ask(ctx, c); {
 		case err != nil:
 			p.count(failed, 1)
 			return nil, nil, fmt.Errorf("cannot decide whether to keep %s: %w", c, err)
@@ -174,6 +193,22 @@ func (p *pass) decide(ctx context.Context, older []candidate) (keep, discard []c
 		}
 	}
 	return keep, discard, nil
+}
+
+func (p *pass) ask(ctx context.Context, c candidate) (keep bool, err error) {
+	key := revision{c.uid, c.version}
+	if keep, asked := p.verdicts[key]; asked {
+		return keep, nil
+	}
+	// A callback that was cut short may have taken that for a reason to discard.
+	if keep, err = c.keep(ctx, p.tenant); err != nil || ctx.Err() != nil {
+		return false, cmp.Or(err, context.Cause(ctx))
+	}
+	if p.verdicts == nil {
+		p.verdicts = map[revision]bool{}
+	}
+	p.verdicts[key] = keep
+	return keep, nil
 }
 
 func (p *pass) count(r result, n int) {
