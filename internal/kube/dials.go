@@ -72,6 +72,7 @@ func (d *dials) admit(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-leader.over:
+		d.leader.CompareAndSwap(leader, nil) // its dial may have begun after its request ended
 	case <-patience.C:
 	}
 	return nil
