@@ -19,6 +19,20 @@ tests:
               summary: "a has stuck tenants: 3"
               runbook: docs/operations.md#tenantrytenantsstuck
 
+  - name: a tenant that stays failed counts as stuck
+    interval: 1m
+    input_series:
+      - {series: 'tenantry_tenants{job="a",shard="0",phase="failed"}', values: '1x9'}
+      - {series: 'tenantry_tenants{job="b",shard="0",phase="failed"}', values: '1x2 0x7'}
+    alert_rule_test:
+      - alertname: TenantryTenantsStuck
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: a, severity: warning}
+            exp_annotations:
+              summary: "a has stuck tenants: 1"
+              runbook: docs/operations.md#tenantrytenantsstuck
+
   - name: a shard that another replica owns, or that is handed over, is no alarm
     interval: 1m
     input_series:

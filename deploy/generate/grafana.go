@@ -29,9 +29,10 @@ const gridWidth = 24
 
 var source = common.DataSourceRef{Type: new("prometheus"), Uid: new("${datasource}")}
 
+//nolint:staticcheck // the SDK prefers a newer schema, which older versions of Grafana cannot read
 func (b board) build() (dashboard.Dashboard, error) {
-	d := dashboard.NewDashboardBuilder(b.title). //nolint:staticcheck // file provisioning in every Grafana version reads this schema
-							Uid(b.uid).Tags([]string{"tenantry"}).Time("now-1h", "now").Refresh("30s").Tooltip(dashboard.DashboardCursorSyncCrosshair)
+	d := dashboard.NewDashboardBuilder(b.title).
+		Uid(b.uid).Tags([]string{"tenantry"}).Time("now-1h", "now").Refresh("30s").Tooltip(dashboard.DashboardCursorSyncCrosshair)
 	d.WithVariable(dashboard.NewDatasourceVariableBuilder("datasource").Label("Data source").Type("prometheus"))
 	d.WithVariable(dashboard.NewQueryVariableBuilder("job").Label("Component").Datasource(source).
 		Query(dashboard.StringOrMap{String: new("label_values(tenantry_shard_owned, job)")}).Refresh(dashboard.VariableRefreshOnTimeRangeChanged))

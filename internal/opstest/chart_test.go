@@ -85,7 +85,9 @@ func TestChartGrantsExactlyWhatItsConfigNeeds(t *testing.T) {
 		"a role of its own": provisioning(role(`{apiGroups: [""], resources: [secrets], resourceNames: ["$(NAMESPACE)-key"], verbs: [get]}`), binding("Role", "reader")),
 		"odd plurals, storage and a list": provisioning(
 			`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: a}}`, `{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: a}}`,
+			`{apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {name: a}}`,
 			`{apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: a}}]}`),
+		"empty sections":       "config:\nrbac: {create: }\nimage:\npodLabels:\npodAnnotations:\nserviceMonitor:\nprometheusRule:\ndashboards:\nreplicas:",
 		"a secret":             provisioning(`{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {key: value}}`),
 		"a static list":        "config: {namespaces: [a, b], provision: {objects: [" + account + "]}}",
 		"no conditions":        "config: {selector: tenant, conditions: false, shards: 64, coordination: {namespace: leases}}",
@@ -105,7 +107,11 @@ func TestChartGrantsExactlyWhatItsConfigNeeds(t *testing.T) {
 			c, err := config.Parse("the chart's config", []byte(file))
 			require.NoError(t, err)
 			assert.Equal(t, "shop", c.Name)
-			assert.Equal(t, permissions(rights.For(c, nil).ByNamespace()), permissions(granted))
+			needed := rights.For(c, nil).ByNamespace()
+			// Without objects the daemon runs without this, but cannot report those of an earlier config.
+			record := rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{"shop-provisioned-kinds"}, Verbs: []string{"get"}}
+			needed[c.Provision.Namespace] = append(needed[c.Provision.Namespace], record)
+			assert.Equal(t, permissions(needed), permissions(granted))
 			assert.NotContains(t, fmt.Sprint(granted), "*")
 		})
 	}
@@ -113,11 +119,16 @@ func TestChartGrantsExactlyWhatItsConfigNeeds(t *testing.T) {
 
 func TestChartRefusesWhatItCannotGrantNarrowly(t *testing.T) {
 	for values, want := range map[string]string{
-		provisioning(role(`{apiGroups: [""], resources: ["*"], verbs: [get]}`)): "grants no wildcard",
-		provisioning(binding("ClusterRole", "$(NAMESPACE)-admin")):              "grants bind only by name",
-		provisioning(`{kind: ServiceAccount}`):                                  "needs an apiVersion",
-		"config: {name: other}":                                                 "the release's name is the component's",
-		"replicaCount: 3":                                                       "replicaCount",
+		provisioning(role(`{apiGroups: [""], resources: ["*"], verbs: [get]}`)):                                  "grants no wildcard",
+		provisioning(binding("ClusterRole", "$(NAMESPACE)-admin")):                                               "grants bind only by name",
+		provisioning(`{kind: ServiceAccount}`):                                                                   "needs an apiVersion",
+		"config: {name: other}":                                                                                  "the release's name is the component's",
+		provisioning(role(`{apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], verbs: [bind]}`)): "bind on any role",
+		provisioning(`{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {mode: 0755}}`):               "put it in quotes",
+		"config: {namespaces: [007]}":                                                                            "put it in quotes",
+		"config: {selecter: tenant}":                                                                             "selecter",
+		"extraArgs: [--preset=fission]":                                                                          "set it under config",
+		"replicaCount: 3":                                                                                        "replicaCount",
 	} {
 		text, err := template(t, values)
 		assert.Error(t, err, values)
@@ -127,7 +138,7 @@ func TestChartRefusesWhatItCannotGrantNarrowly(t *testing.T) {
 
 func TestMonitoringObjectsAreOptional(t *testing.T) {
 	output(t, tool(t, "helm", "lint", "--strict", chart))
-	const all = "serviceMonitor: {enabled: true, labels: {release: monitoring}}\nprometheusRule: {enabled: true}\ndashboards: {enabled: true}"
+	const all = "serviceMonitor: {enabled: true, labels: {release: 1}}\nprometheusRule: {enabled: true}\ndashboards: {enabled: true}"
 	extra := map[string]rendered{}
 	for _, o := range render(t, all) {
 		extra[o.Kind+"/"+o.Name] = o
@@ -136,7 +147,7 @@ func TestMonitoringObjectsAreOptional(t *testing.T) {
 		delete(extra, o.Kind+"/"+o.Name)
 	}
 	require.Len(t, extra, 3)
-	assert.Equal(t, "monitoring", extra["ServiceMonitor/tenantry-shop"].Labels["release"])
+	assert.Equal(t, "1", extra["ServiceMonitor/tenantry-shop"].Labels["release"])
 	assert.Len(t, extra["ConfigMap/tenantry-shop-dashboards"].Data, 2)
 	text, _ := template(t, all)
 	assert.Contains(t, text, `tenantry_tenants_stuck{job="tenantry-shop"}`)

@@ -4,10 +4,11 @@ package rights
 import (
 	"cmp"
 	"reflect"
+	"regexp"
 	"slices"
+	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -57,8 +58,7 @@ func For(c *config.Config, resources map[schema.GroupKind]string) Needs {
 
 	for _, t := range c.Provision.Objects {
 		gk := t.GVK.GroupKind()
-		guess, _ := meta.UnsafeGuessKindToResource(t.GVK)
-		objects := rule(gk.Group, cmp.Or(resources[gk], guess.Resource), "get", "list", "watch", "create", "patch")
+		objects := rule(gk.Group, cmp.Or(resources[gk], plural(gk.Kind)), "get", "list", "watch", "create", "patch")
 		if !manifest.HoldsData(gk) {
 			objects.Verbs = append(objects.Verbs, "delete")
 		}
@@ -147,6 +147,25 @@ func named(r rbacv1.PolicyRule, names ...string) rbacv1.PolicyRule {
 		r.ResourceNames = nil
 	}
 	return r
+}
+
+var (
+	takesIes = regexp.MustCompile(`[^aeiou]y$`)
+	takesEs  = regexp.MustCompile(`(s|x|ch|sh)$`)
+)
+
+// plural guesses a kind's resource. apimachinery's guess would make "gatewaies".
+func plural(kind string) string {
+	switch name := strings.ToLower(kind); {
+	case name == "endpoints":
+		return name
+	case takesIes.MatchString(name):
+		return strings.TrimSuffix(name, "y") + "ies"
+	case takesEs.MatchString(name):
+		return name + "es"
+	default:
+		return name + "s"
+	}
 }
 
 func roleResource(kind string) string {

@@ -3,7 +3,10 @@ groups:
   - name: tenantry
     rules:
       - alert: TenantryTenantsStuck
-        expr: sum by (job) (tenantry_tenants_stuck{job=~".+"}) > 0
+        # A permanent error is not retried, so its tenant has failed without being counted as stuck.
+        expr: |
+          sum by (job) (tenantry_tenants_stuck{job=~".+"}) > 0
+            or sum by (job) (tenantry_tenants{job=~".+", phase="failed"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -22,6 +22,44 @@ labels:
   {{- include "tenantry.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* Helm drops the default of a value that is left empty. This puts back those that templates rely on. */}}
+{{- define "tenantry.defaults" -}}
+{{- $sections := dict "image" (dict "repository" "tenantry") "rbac" (dict "create" true) "serviceMonitor" dict "prometheusRule" dict "dashboards" dict }}
+{{- range $section, $defaults := $sections }}
+  {{- $_ := set $.Values $section (get $.Values $section | default dict) }}
+  {{- range $key, $default := $defaults }}
+    {{- if kindIs "invalid" (index $.Values $section $key) }}
+      {{- $_ := set (get $.Values $section) $key $default }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- range $key, $default := dict "replicas" 2 "terminationGracePeriodSeconds" 40 }}
+  {{- if kindIs "invalid" (index $.Values $key) }}
+    {{- $_ := set $.Values $key $default }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Labels or annotations, from a list of maps of which the first wins. --set makes numbers and booleans. */}}
+{{- define "tenantry.strings" -}}
+{{- $all := dict }}
+{{- range reverse . }}
+  {{- range $key, $value := . }}
+    {{- $_ := set $all $key (toString $value) }}
+  {{- end }}
+{{- end }}
+{{- toYaml $all }}
+{{- end }}
+
+{{/* Takes a list. By now Helm has turned 007 into 7, and no into false. */}}
+{{- define "tenantry.needsText" -}}
+{{- range . }}
+  {{- if not (or (kindIs "string" .) (kindIs "invalid" .)) }}
+    {{- fail (printf "Helm read some text in config as %v, and may have changed it; put it in quotes" .) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
 {{/* The daemon's config file. */}}
 {{- define "tenantry.config" -}}
 {{- $config := deepCopy (.Values.config | default dict) }}
@@ -30,6 +68,14 @@ labels:
 {{- end }}
 {{- if ne (toString ($config.name | default .Release.Name)) .Release.Name }}
   {{- fail (printf "config.name is %q, but the release's name is the component's; remove it, or name the release so" (toString $config.name)) }}
+{{- end }}
+{{- range list $config.namespaces $config.requires }}
+  {{- include "tenantry.needsText" (ternary . (list .) (kindIs "slice" .)) }}
+{{- end }}
+{{- range .Values.extraArgs }}
+  {{- if regexMatch "^(-c|--(config|preset|control-plane-namespace|name|selector|namespaces|conditions))(=|$)" . }}
+    {{- fail (printf "extraArgs has %s, which the rights would not follow; set it under config" .) }}
+  {{- end }}
 {{- end }}
 {{- if not (or $config.selector $config.namespaces $config.preset) }}
   {{- $_ := set $config "selector" "tenantry.io/tenant=true" }}

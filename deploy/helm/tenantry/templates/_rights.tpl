@@ -10,6 +10,9 @@
     {{- if not (and .apiVersion .kind (.metadata | default dict).name) }}
       {{- fail "each of config.provision.objects needs an apiVersion, a kind and a metadata.name" }}
     {{- end }}
+    {{- if and (eq .apiVersion "v1") (has .kind (list "ConfigMap" "Secret")) }}
+      {{- include "tenantry.needsText" (concat (values (.data | default dict)) (values (.stringData | default dict))) }}
+    {{- end }}
     {{- $all = append $all . }}
     {{- $_ := set $named (print .kind "/" .metadata.name) true }}
   {{- end }}
@@ -72,6 +75,10 @@
       {{- if regexMatch "[*$]" (toJson (omit $rule "resourceNames")) }}
         {{- fail (printf "%s %s has a wildcard or a variable in its rules, and the chart grants no wildcard; spell the rules out, bind an existing ClusterRole, %s" $object.kind $object.metadata.name $instead) }}
       {{- end }}
+      {{- $verbs := $rule.verbs | default list }}
+      {{- if or (has "escalate" $verbs) (and (has "bind" $verbs) (not $rule.resourceNames)) }}
+        {{- fail (printf "%s %s grants escalate, or bind on any role, so the daemon could grant itself anything; name the roles to bind, %s" $object.kind $object.metadata.name $instead) }}
+      {{- end }}
       {{- $rules = append $rules $rule }}
     {{- end }}
   {{- end }}
@@ -105,11 +112,13 @@
 {{- $config := include "tenantry.config" . | fromYaml }}
 {{- $leases := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "get" "list" "watch" "create" "update" "delete") }}
 {{- $needs := list (list $config.coordination.namespace $leases) }}
+{{- /* Even with no objects it reads the record, to report those of an earlier config. */}}
+{{- $record := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list (print $config.name "-provisioned-kinds")) "verbs" (list "get") }}
 {{- if or (include "tenantry.objects" . | fromJson).all .Values.rbac.retiredKinds }}
-  {{- $record := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list (print $config.name "-provisioned-kinds")) "verbs" (list "get" "update") }}
-  {{- $create := dict "apiGroups" (list "") "resources" (list "configmaps") "verbs" (list "create") }}
-  {{- $needs = concat $needs (list (list $config.provision.namespace $record) (list $config.provision.namespace $create)) }}
+  {{- $_ := set $record "verbs" (list "get" "update") }}
+  {{- $needs = append $needs (list $config.provision.namespace (dict "apiGroups" (list "") "resources" (list "configmaps") "verbs" (list "create"))) }}
 {{- end }}
+{{- $needs = append $needs (list $config.provision.namespace $record) }}
 {{- if include "tenantry.keepsConditions" . }}
   {{- /* Kubernetes keeps the Events of cluster-scoped objects there. */}}
   {{- $needs = append $needs (list "default" (dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create"))) }}

@@ -1,3 +1,4 @@
+{{- include "tenantry.defaults" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -12,10 +13,10 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "tenantry.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- include "tenantry.strings" (list (include "tenantry.labels" . | fromYaml) .Values.podLabels) | nindent 8 }}
       annotations:
         # The daemon reads its config once, so a change must roll the Pods.
-        {{- merge (dict "checksum/config" (include "tenantry.config" . | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
+        {{- include "tenantry.strings" (list (dict "checksum/config" (include "tenantry.config" . | sha256sum)) .Values.podAnnotations) | nindent 8 }}
     spec:
       serviceAccountName: {{ include "tenantry.name" . }}
       terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}

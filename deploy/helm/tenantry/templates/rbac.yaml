@@ -1,3 +1,4 @@
+{{- include "tenantry.defaults" . }}
 {{- $name := include "tenantry.name" . }}
 apiVersion: v1
 kind: ServiceAccount
