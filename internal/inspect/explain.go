@@ -70,6 +70,11 @@ func (s Stored) Explain(c *config.Config) Explanation {
 			fmt.Sprintf("It has no %s* condition. Its labels are %s.", discovery.ConditionPrefix, labels.FormatLabels(ns.Labels)),
 			"A component that is not running, or that keeps no conditions, leaves no trace. Add --config to check it against one.",
 		}
+		for _, name := range slices.Sorted(maps.Keys(components)) {
+			if home := components[name].shardOf(ns.Name); home != nil && home.Owner == "" {
+				e.Notes = append(e.Notes, fmt.Sprintf("In %s it would be in shard %d, which nobody serves: %s.", name, home.Index, home.Vacancy))
+			}
+		}
 	}
 	return e
 }

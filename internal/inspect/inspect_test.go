@@ -87,13 +87,15 @@ func TestLongListOfTenantsIsCutInTextOnly(t *testing.T) {
 }
 
 func TestLeasesOfOneNameInTwoNamespacesAreReported(t *testing.T) {
-	s, stray := stored(), lease("shop-shard-0", "shard", "other", time.Hour)
+	s, stray := stored(), lease("shop-shard-0", "shard", "other", 10*time.Second)
 	stray.Namespace = "old"
 	s.Leases = append([]coordinationv1.Lease{stray}, s.Leases...)
 	status := s.Status()
 	assert.Equal(t, "pod-a_1", status.Components[0].Shards[0].Owner)
 	require.Len(t, status.Warnings, 1)
 	assert.Contains(t, status.Warnings[0], "also has Leases in old")
+	s.At = now.Add(time.Minute)
+	assert.Empty(t, s.Status().Warnings, "those that an earlier install left are harmless")
 }
 
 func TestTenantsTextCannotDriveTheTerminal(t *testing.T) {
@@ -120,6 +122,11 @@ func TestExplanationSaysWhyANamespaceIsNoTenant(t *testing.T) {
 		assert.False(t, e.Tenant)
 		assert.Contains(t, printed(Printer.Explanation, e, false), c.want)
 	}
+}
+
+func TestExplanationNamesAnUnownedShardWithoutAConfig(t *testing.T) {
+	e := stored(corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "a"}}).Explain(nil)
+	assert.Contains(t, e.Notes, "In shop it would be in shard 3, which nobody serves: its Lease is missing.")
 }
 
 func TestShardIsMarkedAsAssumedWithoutLeases(t *testing.T) {

@@ -58,6 +58,8 @@ func (r Reader) withLeases(ctx context.Context, namespaces []corev1.Namespace) (
 		s.Warnings = []string{"you may not list Leases in " + cmp.Or(r.LeaseNamespace, r.Home) + ", so replicas and shards are missing; --namespace says where they are"}
 	case err != nil:
 		return Stored{}, fmt.Errorf("cannot list Leases: %w", err)
+	case len(list.Items) == 0 && r.LeaseNamespace != "":
+		s.Warnings = []string{"there are no Leases in " + r.LeaseNamespace + "; --namespace is where the components run, not a tenant"}
 	default:
 		s.Leases = list.Items
 	}

@@ -133,7 +133,7 @@ func (s Stored) components() (all components, warnings []string) {
 		}
 		if l.Namespace == c.LeaseNamespace {
 			own[c.Name][l.Name] = &l
-		} else if warning := c.Name + " also has Leases in " + l.Namespace + "; two installs of one name undo each other's work"; !slices.Contains(warnings, warning) {
+		} else if warning := c.Name + " also has Leases in " + l.Namespace + "; two installs of one name undo each other's work"; current(&l, s.At) && !slices.Contains(warnings, warning) {
 			warnings = append(warnings, warning)
 		}
 	}

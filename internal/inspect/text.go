@@ -132,7 +132,7 @@ func (p Printer) Explanation(e Explanation) {
 	for _, t := range e.Components {
 		place, owner := fmt.Sprintf("%d of %d", *t.Shard, t.Shards), cmp.Or(t.Owner, "none, so the state above may be out of date: "+t.Vacancy)
 		if t.Assumed {
-			place, owner = place+" (assumed: no Lease records the number)", "unknown: without Leases, one process serves every shard"
+			place, owner = place+" (assumed)", "unknown: no Leases were seen. A component without them has one process for every shard."
 		}
 		lines := []line{row(false, "Component:", t.Component), row(!t.Healthy, "State:", t.Reason+" for "+p.age(t.Since))}
 		if t.Part != "" {
