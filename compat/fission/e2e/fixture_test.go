@@ -38,7 +38,7 @@ func newFixture(t *testing.T) *fixture {
 	workloads := []string{"get", "list", "watch", "create", "update", "patch", "delete"}
 	user := env.User(t,
 		clustertest.Rule("", "namespaces", "list", "watch"),
-		clustertest.Rule("fission.io", "functions", "list", "watch"),
+		clustertest.Rule("fission.io", "functions", "get", "list", "watch"),
 		clustertest.Rule("fission.io", "environments", "get", "list", "watch"),
 		clustertest.Rule("", "pods", "list"),
 		clustertest.Rule("", "services", workloads...),

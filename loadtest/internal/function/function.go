@@ -78,7 +78,7 @@ func New(meta metav1.ObjectMeta) *Function {
 // DeepCopyObject makes it a runtime.Object.
 func (f *Function) DeepCopyObject() runtime.Object {
 	c := *f
-	c.ObjectMeta, c.Spec.Resources = *f.ObjectMeta.DeepCopy(), *f.Spec.Resources.DeepCopy()
+	c.ObjectMeta, c.Spec.Resources = *f.DeepCopy(), *f.Spec.Resources.DeepCopy()
 	c.Spec.Secrets, c.Spec.ConfigMaps = slices.Clone(f.Spec.Secrets), slices.Clone(f.Spec.ConfigMaps)
 	return &c
 }
@@ -90,7 +90,7 @@ type list struct {
 }
 
 func (l *list) DeepCopyObject() runtime.Object {
-	c := &list{TypeMeta: l.TypeMeta, ListMeta: *l.ListMeta.DeepCopy()}
+	c := &list{TypeMeta: l.TypeMeta, ListMeta: *l.DeepCopy()}
 	for i := range l.Items {
 		c.Items = append(c.Items, *l.Items[i].DeepCopyObject().(*Function))
 	}
