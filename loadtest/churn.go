@@ -68,7 +68,7 @@ func (s *churnScenario) run(ctx context.Context, a *arena) error {
 	a.sheet.Describe("%d joins and as many leaves, %d a second. A delay includes its label's write.", s.joins, joinRate)
 	results.Print(&a.sheet,
 		column{Title: "Label to active\np50 ms", Digits: 1, Of: func(t turnover) float64 { return t.delays.millis(0.5) }}, p99,
-		column{Title: "CPU per visit\nms", Digits: 1, Of: func(t turnover) float64 { return t.cpu.Seconds() * 1000 / float64(s.joins) }},
+		column{Title: "Client CPU ms\nper visit", Digits: 1, Of: func(t turnover) float64 { return t.cpu.Seconds() * 1000 / float64(s.joins) }},
 		column{Title: "Requests\nper visit", Digits: 1, Of: func(t turnover) float64 { return float64(t.requests) / float64(s.joins) }}, lost)
 	var targets []report.Target
 	for _, row := range tenantryRows {

@@ -56,8 +56,8 @@ func (s *eventsScenario) run(ctx context.Context, a *arena) error {
 	}
 
 	columns := []report.Column[eventCosts]{
-		{Title: "CPU µs per\nPod event", Digits: 1, Of: func(c eventCosts) float64 { return c[0].Seconds() * 1e6 }},
-		{Title: "CPU µs per\ncustom resource event", Digits: 1, Of: func(c eventCosts) float64 { return c[1].Seconds() * 1e6 }},
+		{Title: "Client CPU µs\nper Pod event", Digits: 1, Of: func(c eventCosts) float64 { return c[0].Seconds() * 1e6 }},
+		{Title: "Client CPU µs per\ncustom resource event", Digits: 1, Of: func(c eventCosts) float64 { return c[1].Seconds() * 1e6 }},
 	}
 	a.describe()
 	a.sheet.Describe("%d events of each kind, spread evenly over all namespaces", s.rounds*(a.load.Tenants+a.load.Others))

@@ -28,7 +28,7 @@ func newOutageCommand() *cobra.Command {
 	var s outageScenario
 	defaults := settings{
 		// Eight objects are the fewest that hold all five kinds.
-		load: fixture.Load{Tenants: 500, Objects: 8}, runs: 1, timeout: time.Minute,
+		load: fixture.Load{Tenants: 500, Objects: 8}, runs: 1, timeout: 2 * time.Minute,
 		contenders: []string{"tenantry", string(contender.PerNamespaceList), string(contender.ClusterWideList)},
 	}
 	cmd := defaults.command("outage", "Kill the API server, and time how long after its return every tenant is fresh", s.run)
