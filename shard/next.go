@@ -175,7 +175,8 @@ func settled(m *member, spec *part.Part) bool {
 		return true
 	}
 	if spec == nil {
-		return m.phase == Active || m.phase == Failed || slices.ContainsFunc(m.parts, (*partState).blocked)
+		// A failure counts once the loop has made it the phase, so that a snapshot agrees.
+		return m.phase == Active || m.phase == Failed || slices.ContainsFunc(m.parts, func(p *partState) bool { return p.blocked() && p.err == nil })
 	}
 	p := m.find(spec)
 	if p == nil || p.ready || p.retired || p.blocked() {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -17,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -29,6 +32,26 @@ import (
 func as[T runtime.Object](kind string, object T) T {
 	object.GetObjectKind().SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind(kind))
 	return object
+}
+
+// drainingInformer reads each watch to its end. Otherwise the stock cache can leave a
+// goroutine behind, blocked on the last event of a metadata-only watch.
+func drainingInformer(source toolscache.ListerWatcher, like runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+	inner := toolscache.ToListerWatcherWithContext(source)
+	return toolscache.NewSharedIndexInformer(&toolscache.ListWatch{
+		ListWithContextFunc: inner.ListWithContext,
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			w, err := inner.WatchWithContext(ctx, options)
+			if err == nil {
+				context.AfterFunc(ctx, func() {
+					for open := true; open; {
+						_, open = <-w.ResultChan()
+					}
+				})
+			}
+			return w, err
+		},
+	}, like, resync, indexers)
 }
 
 func TestReadsEqualThoseOfTheStockCache(t *testing.T) {
@@ -46,7 +69,9 @@ func TestReadsEqualThoseOfTheStockCache(t *testing.T) {
 		DefaultLabelSelector: labels.SelectorFromSet(labels.Set{"test": mark}),
 		ByObject:             map[client.Object]cache.ByObject{&corev1.Namespace{}: {Label: labels.SelectorFromSet(f.tenants.Labels)}},
 	}
-	stock, err := cache.New(f.config, options)
+	stockOptions := options
+	stockOptions.NewInformer = drainingInformer
+	stock, err := cache.New(f.config, stockOptions)
 	require.NoError(t, err)
 	ours := f.cache(options)
 	for _, c := range []cache.Cache{stock, ours} {
