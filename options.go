@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/tenantry/tenantry/internal/host"
 )
 
 const (
@@ -76,8 +78,8 @@ type Coordination struct {
 }
 
 func (o Options) withDefaults() Options {
-	o.Name = cmp.Or(o.Name, "tenantry")
-	o.Shards = cmp.Or(o.Shards, 16)
+	o.Name = cmp.Or(o.Name, host.DefaultName)
+	o.Shards = cmp.Or(o.Shards, host.DefaultShards)
 	o.Workers = cmp.Or(o.Workers, 4)
 	o.MaxLoads = cmp.Or(o.MaxLoads, 16)
 	o.Resync = cmp.Or(o.Resync, 30*time.Minute)

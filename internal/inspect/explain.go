@@ -12,13 +12,8 @@ import (
 
 	"github.com/tenantry/tenantry/internal/config"
 	"github.com/tenantry/tenantry/internal/discovery"
+	"github.com/tenantry/tenantry/internal/host"
 	"github.com/tenantry/tenantry/shard"
-)
-
-// The library's defaults, which apply where nothing stored says otherwise.
-const (
-	defaultName   = "tenantry"
-	defaultShards = 16
 )
 
 // An Explanation is the output of "tenantry explain".
@@ -56,8 +51,8 @@ func (s Stored) Explain(c *config.Config) Explanation {
 		}
 		if home := components[name].shardOf(ns.Name); home != nil {
 			t.Owner, t.Vacancy = home.Owner, home.Vacancy
-		} else if t.Assumed, t.Shards = true, defaultShards; c != nil && cmp.Or(c.Name, defaultName) == name {
-			t.Shards = cmp.Or(c.Shards, defaultShards)
+		} else if t.Assumed, t.Shards = true, host.DefaultShards; c != nil && cmp.Or(c.Name, host.DefaultName) == name {
+			t.Shards = cmp.Or(c.Shards, host.DefaultShards)
 		}
 		t.Shard = new(shard.Of(ns.Name, t.Shards))
 		e.Components = append(e.Components, t)
@@ -85,7 +80,7 @@ func compare(ns *corev1.Namespace, c *config.Config, tenancies map[string]Tenant
 	if c.Selector != "" {
 		selector, _ = labels.Parse(c.Selector) // the config has been checked
 	}
-	name := cmp.Or(c.Name, defaultName)
+	name := cmp.Or(c.Name, host.DefaultName)
 	selected := slices.Contains(c.Namespaces, ns.Name) || discovery.Matcher(selector)(ns.Name, ns.Labels)
 	_, served := tenancies[name]
 	var note string
