@@ -9,8 +9,13 @@ import (
 	"time"
 )
 
-// followFor bounds the wait for another request's connection, so that a dial that hangs holds up no other.
-const followFor = 250 * time.Millisecond
+const (
+	// followFor bounds the wait for another request's connection, so that a dial that hangs holds up no other.
+	followFor = 250 * time.Millisecond
+	// shareWithin is how long it may take to arrive once that request is answered: net/http
+	// hands a new connection to the request that dialled it first, and to the others later.
+	shareWithin = 20 * time.Millisecond
+)
 
 var errServed = errors.New("the request has found another connection")
 
@@ -64,16 +69,19 @@ func (d *dials) admit(ctx context.Context) error {
 	}
 	patience := time.NewTimer(followFor)
 	defer patience.Stop()
-	select {
-	case <-a.connected:
-		return errServed
-	case <-a.over:
-		return errServed
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-leader.over:
-		d.leader.CompareAndSwap(leader, nil) // its dial may have begun after its request ended
-	case <-patience.C:
+	for over := leader.over; ; over = nil {
+		select {
+		case <-a.connected:
+			return errServed
+		case <-a.over:
+			return errServed
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-over:
+			d.leader.CompareAndSwap(leader, nil) // its dial may have begun after its request ended
+			patience.Reset(shareWithin)
+		case <-patience.C:
+			return nil
+		}
 	}
-	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -84,5 +85,33 @@ func TestBurstSharesOneNewConnection(t *testing.T) {
 		began := time.Now()
 		watch(2)
 		assert.Less(t, time.Since(began), time.Second, "a dial that hangs holds up no request")
+	})
+}
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func TestConnectionThatIsSharedOnlyAfterItsFirstAnswerStillSparesADial(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var d dials
+		d.multiplexed.Store(true)
+		send := func(connectsAfter time.Duration) (dialled bool) {
+			verdict := make(chan error, 1)
+			_, err := d.roundTrip(roundTripFunc(func(r *http.Request) (*http.Response, error) { //nolint:bodyclose // it has none
+				go func() { verdict <- d.admit(r.Context()) }()
+				time.Sleep(connectsAfter)
+				httptrace.ContextClientTrace(r.Context()).GotConn(httptrace.GotConnInfo{})
+				return &http.Response{ProtoMajor: 2}, nil
+			}), httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil))
+			assert.NoError(t, err)
+			return <-verdict == nil
+		}
+		var requests sync.WaitGroup
+		requests.Go(func() { assert.True(t, send(time.Millisecond)) })
+		synctest.Wait()
+		requests.Go(func() { assert.False(t, send(2*time.Millisecond)) })
+		requests.Go(func() { assert.True(t, send(followFor/2), "one that the connection never reaches dials soon") })
+		requests.Wait()
 	})
 }
