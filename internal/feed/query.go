@@ -64,7 +64,7 @@ func (q *Query) request(list bool, params url.Values) kube.Request {
 	if q.Fields != "" {
 		params.Set("fieldSelector", q.Fields)
 	}
-	r := kube.Request{Path: q.Resource.Path(q.Namespace), Query: params}
+	r := kube.Request{Path: q.Resource.Path(q.Namespace), Query: params, Bulk: list && q.Namespace == ""}
 	switch {
 	case q.Form == Protobuf:
 		r.Accept = "application/vnd.kubernetes.protobuf,application/json"

@@ -1,4 +1,4 @@
-// Package kube is a manager's connection to the API server: one transport that
+// Package kube is a manager's connection to the API server: transports that
 // it owns and can close, raw requests, resource discovery, and the outage prober.
 package kube
 
@@ -32,6 +32,7 @@ type Client struct {
 	count   func(verb, code string)
 
 	transport func() (http.RoundTripper, error)
+	bulk      func() (http.RoundTripper, error) // nil if the config has chosen its own transport or protocol
 
 	ctx    context.Context // ends at Close
 	cancel context.CancelFunc
@@ -64,7 +65,10 @@ func New(config *rest.Config, count func(verb, code string)) (*Client, error) {
 	}
 	c.dialer = connrotation.NewDialer(dial)
 	config.Dial = c.dial
-	c.transport = sync.OnceValues(c.newTransport)
+	c.transport = sync.OnceValues(func() (http.RoundTripper, error) { return c.newTransport(config.NextProtos) })
+	if config.Transport == nil && len(config.NextProtos) == 0 {
+		c.bulk = sync.OnceValues(func() (http.RoundTripper, error) { return c.newTransport([]string{"http/1.1"}) })
+	}
 	return c, nil
 }
 
@@ -89,11 +93,12 @@ func (c *Client) certificateOnDisk() bool {
 	return t.CertFile != "" && t.KeyFile != "" && len(t.CertData) == 0 && len(t.KeyData) == 0
 }
 
-func (c *Client) newTransport() (http.RoundTripper, error) {
+func (c *Client) newTransport(protocols []string) (http.RoundTripper, error) {
 	config, err := c.config.TransportConfig()
 	if err != nil {
 		return nil, err
 	}
+	config.TLS.NextProtos = protocols
 	if c.certificateOnDisk() {
 		// client-go would follow the files with a goroutine that cannot be stopped.
 		// Reading them at each handshake, and redialling after a 401, does the same.
@@ -123,8 +128,14 @@ func (c *Client) RESTConfig() *rest.Config {
 }
 
 // RoundTrip sends one request.
-func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
-	next, err := c.transport()
+func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) { return c.send(req, false) }
+
+func (c *Client) send(req *http.Request, bulk bool) (*http.Response, error) {
+	route := c.transport
+	if bulk {
+		route = c.bulk
+	}
+	next, err := route()
 	verb, resource := describe(req.Method, strings.TrimPrefix(req.URL.Path, strings.TrimSuffix(c.base.Path, "/")), req.URL.RawQuery)
 	switch {
 	case err != nil:
@@ -140,7 +151,13 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	resp, err := c.dials.roundTrip(next, req)
+	var resp *http.Response
+	if bulk {
+		req.Close = true // an idle connection would keep two goroutines
+		resp, err = next.RoundTrip(req)
+	} else {
+		resp, err = c.dials.roundTrip(next, req)
+	}
 	if err != nil {
 		if !errors.Is(req.Context().Err(), context.Canceled) {
 			c.count(verb, "error")

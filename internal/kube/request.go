@@ -25,6 +25,9 @@ type Request struct {
 	Accept      string // JSON if empty
 	ContentType string
 	Body        []byte
+	// Bulk gives a large response an HTTP/1.1 connection of its own. HTTP/2 would pass it
+	// between goroutines frame by frame, acknowledge each, and buffer up to 4 MiB.
+	Bulk bool
 }
 
 // Open sends a request and returns a successful response, whose body the caller
@@ -44,7 +47,7 @@ func (c *Client) Open(ctx context.Context, r Request) (*http.Response, error) {
 	if r.ContentType != "" {
 		req.Header.Set("Content-Type", r.ContentType)
 	}
-	resp, err := c.RoundTrip(req)
+	resp, err := c.send(req, r.Bulk && c.bulk != nil)
 	if err != nil {
 		return nil, err
 	}
