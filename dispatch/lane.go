@@ -107,7 +107,9 @@ func (l *Lane) work(next waiting) {
 // Slot is a worker's place in its lane.
 type Slot struct {
 	lane     *Lane
-	released bool // guarded by lane.mu
+	released bool        // guarded by lane.mu
+	watchdog *time.Timer // shared by the slot's calls, of which none follows one that set it off
+	overdue  func()
 }
 
 func (s *Slot) next() (waiting, bool) {

@@ -83,7 +83,9 @@ func TestLaneOutlivesEveryWayThatACallCanEnd(t *testing.T) {
 			lane, results := pool.Lane(1), make(chan error, 2)
 			for range 2 {
 				lane.Submit(taskFunc(func(s *Slot) {
-					s.Call(t.Context(), time.Second, fn, func() { t.Error("overdue") }, func(err error) { results <- err })
+					ctx := NewContext(t.Context(), time.Now().Add(time.Second))
+					defer ctx.Cancel()
+					s.Call(ctx, time.Second, fn, func() { t.Error("overdue") }, func(err error) { results <- err })
 				}))
 			}
 			assert.ErrorContains(t, <-results, want)

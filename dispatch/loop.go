@@ -9,14 +9,18 @@ import (
 	"github.com/tenantry/tenantry/internal/fifo"
 )
 
+// fewKeys is how many keys an idle loop keeps room for.
+const fewKeys = 32
+
 // Loop visits keys one at a time: those that were woken, in order and with
 // repeats merged, and those whose time has come. It uses one timer for all keys.
 type Loop[K comparable] struct {
 	wake chan struct{}
 
-	mu      sync.Mutex // guards queue, queued and flushes
+	mu      sync.Mutex // guards queue, queued, peak and flushes
 	queue   fifo.Queue[K]
 	queued  map[K]struct{}
+	peak    int // of queued
 	flushes []chan struct{}
 
 	alarms alarms[K] // used by Run alone
@@ -35,6 +39,7 @@ func (l *Loop[K]) Wake(key K) {
 	if _, ok := l.queued[key]; !ok {
 		l.queued[key] = struct{}{}
 		l.queue.Push(key)
+		l.peak = max(l.peak, len(l.queued))
 		signal(l.wake)
 	}
 }
@@ -87,7 +92,9 @@ func (l *Loop[K]) take() K {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	key, _ := l.queue.Pop()
-	delete(l.queued, key)
+	if delete(l.queued, key); len(l.queued) == 0 && l.peak > fewKeys {
+		l.queued, l.peak = map[K]struct{}{}, 0 // a map never shrinks
+	}
 	return key
 }
 

@@ -118,7 +118,7 @@ func (s *source[T]) backfill(ctx context.Context, namespace string, buckets []*b
 			for _, b := range buckets {
 				b.edit(func() {
 					if !b.loaded {
-						b.filling = &h
+						b.extend().filling = &h
 					}
 				})
 			}
@@ -136,7 +136,9 @@ func (s *source[T]) dropEarly(buckets []*bucket[T], generation int) {
 	}
 	for _, b := range buckets {
 		b.stripe.mu.Lock()
-		b.early = nil
+		if b.more != nil {
+			b.more.early = nil
+		}
 		b.stripe.mu.Unlock()
 	}
 }

@@ -11,13 +11,13 @@ type cachePart[T Object] struct{ s *source[T] }
 
 func (c cachePart[T]) Reserve(t part.Tenant) { c.s.reserve(t.Name) }
 
-func (c cachePart[T]) Open(t part.Tenant, report func(part.Health)) {
+func (c cachePart[T]) Open(t part.Tenant, link part.Link) {
 	s := c.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b := s.find(t.Name)
 	b.opened = true
-	b.edit(func() { b.report = report })
+	b.edit(func() { b.cache = link })
 	switch s.mode {
 	case undecided:
 	case perTenant:
@@ -44,7 +44,11 @@ func (s *source[T]) reserve(namespace string) {
 // not deletion.
 func (s *source[T]) closeBucket(b *bucket[T], done func()) {
 	var followers []follower
-	b.edit(func() { b.closed, followers, b.followers = true, b.followers, nil })
+	b.edit(func() {
+		if b.closed = true; b.more != nil {
+			followers, b.more.followers = b.more.followers, nil
+		}
+	})
 	for _, f := range followers {
 		f.onClose()
 	}
@@ -54,7 +58,7 @@ func (s *source[T]) closeBucket(b *bucket[T], done func()) {
 	delete(s.waiting, b)
 	b.edit(func() {
 		delete(b.stripe.buckets, b.name)
-		b.objects, b.early, b.bad, b.projections = nil, nil, nil, nil
+		b.objects, b.more = table[*item[T]]{}, nil
 	})
 	if s.size == 0 {
 		select {
@@ -62,35 +66,46 @@ func (s *source[T]) closeBucket(b *bucket[T], done func()) {
 		default:
 		}
 	}
-	if b.tasks == 0 {
+	if t := s.tasks[b]; t != nil {
+		t.onIdle = done
+		t.stop()
+	} else {
 		done()
-		return
 	}
-	b.onIdle = done
-	b.stop()
+}
+
+// tasks is the goroutines that work for one bucket alone. The source's lock guards it.
+type tasks struct {
+	running int
+	stop    context.CancelFunc // of the latest
+	onIdle  func()             // set when the bucket closes
 }
 
 // spawn runs a task for one bucket, in place of any earlier one. Closing the
 // bucket cancels it and waits for it. The source's lock is held.
 func (s *source[T]) spawn(b *bucket[T], task func(context.Context)) {
-	if b.stop != nil {
-		b.stop()
+	t := s.tasks[b]
+	if t == nil {
+		t = &tasks{}
+	} else {
+		t.stop()
 	}
 	ctx, cancel := context.WithCancel(s.ctx)
-	b.stop = cancel
+	t.stop = cancel
 	started := s.host.Go(func(context.Context) {
 		task(ctx)
 		cancel()
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if b.tasks--; b.tasks > 0 {
+		if t.running--; t.running > 0 {
 			return
 		}
-		if b.stop = nil; b.onIdle != nil {
-			b.onIdle()
+		if delete(s.tasks, b); t.onIdle != nil {
+			t.onIdle()
 		}
 	})
 	if started {
-		b.tasks++
+		t.running++
+		s.tasks[b] = t
 	}
 }

@@ -116,3 +116,42 @@ func TestBlockedHandlerQueuesOneEntryPerObject(t *testing.T) {
 		require.Equal(f, []string{"first=0", "x=99", "y=99"}, []string{<-seen, <-seen, <-seen})
 	})
 }
+
+func TestEventsCarryTheTenantAsItIsNowAndItsGoroutinesEndWithIt(t *testing.T) {
+	simulate(t, setup{}, func(f *fixture) {
+		f.run("a")
+		var last tenantry.Tenant
+		ended := make(chan struct{})
+		f.handle("router", func(e configMapEvent) { last = e.Tenant })
+		f.put("a", "x", "1")
+		require.Empty(f, last.Labels["plan"])
+
+		f.server.Put(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "a", Labels: map[string]string{"tenant": "true", "plan": "gold"}}})
+		pass(0)
+		f.put("a", "x", "2")
+		require.Equal(f, "gold", last.Labels["plan"])
+
+		last.Go(func(ctx context.Context) {
+			<-ctx.Done()
+			close(ended)
+		})
+		require.Equal(f, 1, f.held("a", leak.Goroutines))
+		putNamespace(f.server, "a", false)
+		pass(0)
+		require.True(f, isClosed(ended))
+	})
+}
+
+func TestTenantThatHasLeftStartsNoGoroutineForAHandler(t *testing.T) {
+	simulate(t, setup{}, func(f *fixture) {
+		f.run("a")
+		var tenant tenantry.Tenant
+		f.handle("router", func(e configMapEvent) { tenant = e.Tenant })
+		f.put("a", "x", "1")
+		putNamespace(f.server, "a", false)
+		pass(0)
+		require.Equal(f, "a", tenant.Name)
+		tenant.Go(func(context.Context) { f.Error("it started") })
+		pass(0)
+	})
+}

@@ -11,13 +11,14 @@ import (
 
 	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/internal/feed"
+	"github.com/tenantry/tenantry/internal/podspec"
 	"github.com/tenantry/tenantry/internal/wire"
 )
 
 // item is one version of one object. It never changes.
 type item[T Object] struct {
-	object  T      // unless packed
-	packed  []byte // a wire.Format, then the encoded object
+	object  T // unless packed
+	packed  packed
 	version uint64
 	uid     uint64 // a hash
 }
@@ -46,8 +47,9 @@ func parseVersion[S string | []byte](text S) (version uint64, ordered bool) {
 
 // read turns an encoded object of a bucket into an update. If known is that same
 // version, it is reused, which makes a relist cheap and silent. Otherwise the object
-// shares what it can with like, which is any item of the bucket, or nil.
-func (s *source[T]) read(namespace string, o *wire.Object, known, like *item[T]) update[T] {
+// shares what it can with like, which is any item of the bucket, or nil, and with the
+// earlier objects of pods, which has met no other bucket's.
+func (s *source[T]) read(namespace string, o *wire.Object, known, like *item[T], pods *podspec.Decoder) update[T] {
 	u := update[T]{name: string(o.Name)}
 	u.version, _ = parseVersion(o.ResourceVersion)
 	uid := xxhash.Sum64(o.UID)
@@ -60,12 +62,12 @@ func (s *source[T]) read(namespace string, o *wire.Object, known, like *item[T])
 	}
 	it := &item[T]{version: u.version, uid: uid}
 	if s.kind.Packed {
-		it.packed = append(append(make([]byte, 0, 1+len(o.Raw)), byte(o.Format)), o.Raw...)
+		it.packed = pack(o.Format, o.Raw)
 	}
 	// Only JSON that does not fit its Go type, or a Transform, can fail later. It
 	// must be found now, so that it is reported and not met by some reader.
 	if !s.kind.Packed || o.Format == wire.JSON && !s.kind.untyped || s.kind.Transform != nil {
-		object, err := s.decode(o.Format, o.Raw)
+		object, err := s.decode(o.Format, o.Raw, pods)
 		if err != nil {
 			u.err = fmt.Errorf("cannot read %s %s/%s: %w", s.kind.GVK.Kind, namespace, u.name, err)
 			return u
@@ -76,7 +78,7 @@ func (s *source[T]) read(namespace string, o *wire.Object, known, like *item[T])
 			if like != nil {
 				earlier = like.object
 			}
-			shareResources(object, earlier)
+			podspec.Share(object, earlier)
 			if !s.kind.untyped { // share the strings
 				object.SetNamespace(namespace)
 				object.SetName(u.name)
@@ -87,15 +89,9 @@ func (s *source[T]) read(namespace string, o *wire.Object, known, like *item[T])
 	return u
 }
 
-func (s *source[T]) decode(format wire.Format, raw []byte) (T, error) {
-	object := s.kind.newObject()
+func (s *source[T]) decode(format wire.Format, raw []byte, pods *podspec.Decoder) (T, error) {
+	object, err := s.kind.unmarshal(format, raw, pods)
 	typed, _ := object.(T)
-	var err error
-	if u, ok := object.(*unstructured.Unstructured); ok {
-		err = utiljson.Unmarshal(raw, &u.Object) // UnmarshalJSON insists on a kind
-	} else {
-		err = wire.Unmarshal(format, raw, object)
-	}
 	if err != nil {
 		return typed, err
 	}
@@ -111,12 +107,30 @@ func (s *source[T]) decode(format wire.Format, raw []byte) (T, error) {
 	return typed, err
 }
 
+func (k *kind) unmarshal(format wire.Format, raw []byte, pods *podspec.Decoder) (Object, error) {
+	object := k.newObject()
+	if u, ok := object.(*unstructured.Unstructured); ok {
+		return object, utiljson.Unmarshal(raw, &u.Object) // UnmarshalJSON insists on a kind
+	}
+	// A Transform may change the object, which must share nothing until then.
+	if format == wire.Protobuf && k.Transform == nil && podspec.In(object) {
+		if pods.Unmarshal(raw, object) {
+			return object, nil
+		}
+		object = k.newObject()
+	}
+	return object, wire.Unmarshal(format, raw, object)
+}
+
 // object returns an item's object. It may run user code, so no lock may be held.
-func (s *source[T]) object(it *item[T]) (T, error) {
+func (s *source[T]) object(it *item[T]) (object T, err error) {
 	if it.packed == nil {
 		return it.object, nil
 	}
-	object, err := s.decode(wire.Format(it.packed[0]), it.packed[1:])
+	err = it.packed.unpack(func(format wire.Format, raw []byte) (err error) {
+		object, err = s.decode(format, raw, &podspec.Decoder{})
+		return err
+	})
 	if err != nil {
 		err = fmt.Errorf("cannot unpack a %s: %w", s.kind.GVK.Kind, err)
 	}

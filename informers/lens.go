@@ -71,7 +71,7 @@ func (l *lens[T]) discard() {
 		o.discarded = true
 		return nil
 	})
-	l.source.eachOf(l.only, func(b *bucket[T]) { delete(b.projections, l) })
+	l.source.eachOf(l.only, func(b *bucket[T]) { delete(b.extra().projections, l) })
 }
 
 // typed returns an item's object, if the lens shows it. No lock may be held.

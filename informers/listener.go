@@ -113,9 +113,12 @@ func (r *registration[T]) resyncEvery(period time.Duration) {
 		return
 	}
 	r.resync = time.AfterFunc(period, func() {
-		r.eachBox(func(box *mailbox[T]) {
-			for name, it := range box.bucket.objects {
-				if box.changes[name] == nil && !box.closing {
+		r.source.eachOf(r.only, func(b *bucket[T]) {
+			if b.audience == nil || b.draining || isClosed(r.closing) {
+				return
+			}
+			for name, it := range b.objects.all() {
+				if box := b.mailbox(r); box.changes.get(name) == nil {
 					box.put(name, it, it, false)
 				}
 			}

@@ -16,20 +16,21 @@ const deleteTries = 5
 // mailbox is what one handler has yet to learn of one tenant. It holds one change
 // per object, so its size does not depend on how slow the handler is. It has at
 // most one turn in the lane, so tenants take turns and one tenant's calls never
-// overlap. The stripe's lock guards it.
+// overlap. It exists only while it has a change or a turn. The stripe's lock guards it.
 type mailbox[T Object] struct {
 	registration *registration[T]
 	bucket       *bucket[T]
+	next         *mailbox[T] // of the bucket
 
-	changes     map[string]*change[T]
-	first, last *change[T] // those that are ready to deliver
-	current     *change[T] // being delivered
-	cancel      context.CancelFunc
+	changes     table[*change[T]]
+	first, last *change[T]        // those that are ready to deliver
+	current     *change[T]        // being delivered
+	ctx         *dispatch.Context // of current
 
 	inLane  bool
 	overdue bool
-	closing bool // it goes once it is empty
-	aborted bool // it takes no more changes
+	closing bool // its tenant is leaving, or its handler
+	aborted bool // what is under way is not tried again
 	removed bool
 }
 
@@ -51,16 +52,10 @@ type change[T Object] struct {
 // put records that a name went from previous to next. For a delete, next is the
 // object's last state.
 func (m *mailbox[T]) put(name string, previous, next *item[T], deleted bool) *change[T] {
-	if m.aborted {
-		return nil
-	}
-	c := m.changes[name]
+	c := m.changes.get(name)
 	if c == nil {
 		c = &change[T]{name: name, seen: previous, now: previous}
-		if m.changes == nil {
-			m.changes = map[string]*change[T]{}
-		}
-		m.changes[name] = c
+		m.changes.set(name, c)
 	}
 	if c.seen != nil && c.gone == nil {
 		if deleted {
@@ -101,7 +96,7 @@ func (m *mailbox[T]) forget(c *change[T]) {
 	c.stopRetry()
 	m.unlink(c)
 	m.registration.handled(c)
-	delete(m.changes, c.name)
+	m.changes.delete(c.name)
 }
 
 // advance takes the next turn, or removes a mailbox that has finished.
@@ -111,13 +106,9 @@ func (m *mailbox[T]) advance() {
 	case m.first != nil && !m.inLane:
 		m.inLane = true
 		m.registration.lane(m.bucket).Submit(m)
-	case len(m.changes) == 0:
-		m.changes = nil // a map never shrinks
-		if m.closing && !m.removed {
-			m.removed = true
-			m.bucket.post.remove(m)
-			m.registration.detached()
-		}
+	case m.changes.len() == 0 && (!m.inLane || m.closing) && !m.removed:
+		m.removed = true
+		m.bucket.removeMailbox(m)
 	}
 }
 
@@ -155,19 +146,24 @@ func (m *mailbox[T]) Run(slot *dispatch.Slot) {
 	m.inLane = false
 	c := m.first
 	if c == nil {
+		m.advance()
 		lock.Unlock()
 		return
 	}
 	m.unlink(c)
-	d := delta[T]{tenant: m.bucket.post.tenant, old: c.seen, now: c.gone, deleted: c.gone != nil, initial: c.initial}
+	d := delta[T]{bucket: m.bucket, old: c.seen, now: c.gone, deleted: c.gone != nil, initial: c.initial}
 	if !d.deleted {
 		d.now, c.seen, c.due = c.now, c.now, false
 	}
-	// Not a child of the manager's context, whose lock every shard would share.
-	ctx, cancel := context.WithCancel(r.source.host.Values())
-	defer cancel()
-	m.current, m.cancel = c, cancel
 	start, retry := time.Now(), c.failures > 0
+	var deadline time.Time
+	if r.timeout > 0 {
+		deadline = start.Add(r.timeout)
+	}
+	// Not a child of the manager's context, whose lock every shard would share.
+	ctx := dispatch.NewContext(r.source.host.Values(), deadline)
+	defer ctx.Cancel()
+	m.current, m.ctx = c, ctx
 	lock.Unlock()
 
 	var hidden bool
@@ -178,13 +174,13 @@ func (m *mailbox[T]) Run(slot *dispatch.Slot) {
 		lock.Lock()
 		defer lock.Unlock()
 		if m.overdue = m.current == c; m.overdue {
-			m.bucket.post.publish()
+			m.bucket.reportOverdue()
 		}
 	}, func(err error) {
-		failed := err != nil && ctx.Err() == nil
+		failed := err != nil && !ctx.Cancelled()
 		r.series.Observe(time.Since(start).Seconds(), failed, retry)
 		if failed {
-			r.log.Error(err, "Handler failed", "handler", r.name, "tenant", d.tenant.Name, "object", c.name)
+			r.log.Error(err, "Handler failed", "handler", r.name, "tenant", m.bucket.name, "object", c.name)
 		}
 		again := err != nil && !part.IsPermanent(err)
 		lock.Lock()
@@ -194,11 +190,11 @@ func (m *mailbox[T]) Run(slot *dispatch.Slot) {
 }
 
 func (m *mailbox[T]) finish(c *change[T], d delta[T], again, hidden bool) {
-	m.current, m.cancel = nil, nil
+	m.current, m.ctx = nil, nil
 	m.registration.handled(c)
 	if m.overdue {
 		m.overdue = false
-		m.bucket.post.publish()
+		m.bucket.reportOverdue()
 	}
 	if m.aborted {
 		m.forget(c)
@@ -233,14 +229,9 @@ func (m *mailbox[T]) finish(c *change[T], d delta[T], again, hidden bool) {
 }
 
 // drain lets the mailbox finish its queue and go.
-func (m *mailbox[T]) drain(deleteAll bool) {
-	if deleteAll {
-		for name, it := range m.bucket.objects {
-			m.put(name, it, it, true)
-		}
-	}
+func (m *mailbox[T]) drain() {
 	m.closing = true
-	for _, c := range m.changes {
+	for _, c := range m.changes.all() {
 		if c.failures = 0; c != m.current {
 			m.schedule(c)
 		}
@@ -251,19 +242,19 @@ func (m *mailbox[T]) drain(deleteAll bool) {
 // abort drops the queue and cancels the call in progress.
 func (m *mailbox[T]) abort() {
 	m.closing, m.aborted = true, true
-	for _, c := range m.changes {
+	for _, c := range m.changes.all() {
 		if c != m.current {
 			m.forget(c)
 		}
 	}
-	if m.cancel != nil {
-		m.cancel()
+	if m.ctx != nil {
+		m.ctx.Cancel()
 	}
 	m.advance()
 }
 
 func (m *mailbox[T]) appendEntries(entries []leak.Entry, stray bool) []leak.Entry {
-	entry := leak.Entry{Tenant: m.bucket.name, Owner: m.registration.name, Kind: leak.Queued, Count: len(m.changes), Overdue: stray}
+	entry := leak.Entry{Tenant: m.bucket.name, Owner: m.registration.name, Kind: leak.Queued, Count: m.changes.len(), Overdue: stray}
 	if m.current != nil {
 		entry.Count--
 		entries = append(entries, leak.Entry{Tenant: entry.Tenant, Owner: entry.Owner, Kind: leak.Calls, Count: 1, Overdue: stray || m.overdue || m.aborted})

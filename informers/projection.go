@@ -39,10 +39,10 @@ func (p *projection[T]) touch(name string) {
 
 // project tells the bucket's projections of a change.
 func (b *bucket[T]) project(name string) {
-	for l, p := range b.projections {
+	for l, p := range b.extra().projections {
 		// One that nobody reads must not grow with every name that comes and goes.
-		if p.touch(name); len(p.dirty) > 2*len(b.objects)+16 {
-			delete(b.projections, l)
+		if p.touch(name); len(p.dirty) > 2*b.objects.len()+16 {
+			delete(b.more.projections, l)
 		}
 	}
 }
@@ -73,7 +73,7 @@ func (p *projection[T]) set(name string, r *row[T]) {
 func (l *lens[T]) read(b *bucket[T], answer func(*projection[T])) {
 	o, lock := l.optics.Load(), &b.stripe.mu
 	lock.RLock()
-	if p := b.projections[l]; p != nil && p.optics == o && len(p.dirty) == 0 {
+	if p := b.extra().projections[l]; p != nil && p.optics == o && len(p.dirty) == 0 {
 		defer lock.RUnlock()
 		answer(p)
 		return
@@ -90,7 +90,7 @@ func (l *lens[T]) read(b *bucket[T], answer func(*projection[T])) {
 	p := l.projectionOf(b, o)
 	jobs := make([]job, 0, len(p.dirty))
 	for name, m := range p.dirty {
-		jobs = append(jobs, job{name: name, at: m.latest, item: b.objects[name]})
+		jobs = append(jobs, job{name: name, at: m.latest, item: b.objects.get(name)})
 	}
 	lock.Unlock()
 	for i := range jobs {
@@ -113,18 +113,18 @@ func (l *lens[T]) read(b *bucket[T], answer func(*projection[T])) {
 }
 
 func (l *lens[T]) projectionOf(b *bucket[T], o *optics) *projection[T] {
-	if p := b.projections[l]; p != nil && p.optics == o {
+	if p := b.extra().projections[l]; p != nil && p.optics == o {
 		return p
 	}
 	p := &projection[T]{optics: o, rows: map[string]*row[T]{}, index: map[indexKey]map[string]struct{}{}}
-	for name := range b.objects {
+	for name := range b.objects.all() {
 		p.touch(name)
 	}
 	if !b.closed && !l.optics.Load().discarded {
-		if b.projections == nil {
-			b.projections = map[*lens[T]]*projection[T]{}
+		if b.extend().projections == nil {
+			b.more.projections = map[*lens[T]]*projection[T]{}
 		}
-		b.projections[l] = p
+		b.more.projections[l] = p
 	}
 	return p
 }

@@ -36,10 +36,10 @@ func (v *View[T]) itemIn(b *bucket[T], name string) (*item[T], error) {
 	if err := v.check(b); err != nil {
 		return nil, err
 	}
-	if len(b.bad) > 0 && b.bad[name] != nil {
-		return nil, b.bad[name]
+	if b.more != nil && b.more.bad[name] != nil {
+		return nil, b.more.bad[name]
 	}
-	return b.objects[name], nil
+	return b.objects.get(name), nil
 }
 
 // check returns a bare sentinel if b cannot be read. The stripe's lock is held.
@@ -129,8 +129,8 @@ type named[T Object] struct {
 func (b *bucket[T]) items() (items []named[T], ok bool, unreadable error) {
 	b.stripe.mu.RLock()
 	defer b.stripe.mu.RUnlock()
-	items = make([]named[T], 0, len(b.objects))
-	for name, it := range b.objects {
+	items = make([]named[T], 0, b.objects.len())
+	for name, it := range b.objects.all() {
 		items = append(items, named[T]{name, it})
 	}
 	return items, !b.closed, b.unreadable()

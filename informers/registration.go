@@ -11,12 +11,11 @@ import (
 
 	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/internal/metrics"
-	"github.com/tenantry/tenantry/internal/part"
 )
 
 // delta is one step of a mailbox, before a view's filter is applied.
 type delta[T Object] struct {
-	tenant  part.Tenant
+	bucket  *bucket[T]
 	old     *item[T] // the last version delivered, if any
 	now     *item[T] // for a delete, the last known version
 	deleted bool
@@ -68,34 +67,41 @@ func (s *source[T]) register(r *registration[T]) {
 	r.listing.Store(true)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.registrations = append(s.registrations, r)
-	s.eachOf(r.only, r.attach)
+	r.enrol(func(all []*registration[T]) []*registration[T] { return append(slices.Clip(all), r) }, r.introduce)
 }
 
-func (r *registration[T]) eachBox(visit func(*mailbox[T])) {
-	r.source.eachOf(r.only, func(b *bucket[T]) {
-		if b.post == nil {
-			return
+// enrol replaces the list of handlers that r belongs in, and calls then for each bucket
+// that has the new list and has started its handlers. The source's lock is held.
+func (r *registration[T]) enrol(edit func([]*registration[T]) []*registration[T], then func(*bucket[T])) {
+	s := r.source
+	if r.only == nil {
+		s.audience = &audience[T]{edit(s.audience.registrations)}
+	}
+	s.eachOf(r.only, func(b *bucket[T]) {
+		if r.only != nil {
+			b.extend().registrations = edit(b.extra().registrations)
 		}
-		if i := slices.IndexFunc(b.post.boxes, func(box *mailbox[T]) bool { return box.registration == r }); i >= 0 {
-			visit(b.post.boxes[i])
+		if b.audience != nil {
+			b.audience = s.audience
+			then(b)
 		}
 	})
 }
 
-// attach gives the handler a mailbox with all of a bucket's objects in it. The
-// locks of the source and the stripe are held.
-func (r *registration[T]) attach(b *bucket[T]) {
-	if b.post == nil || b.post.draining || r.only != nil && r.only != b {
+// introduce gives the handler all of a bucket's objects. The locks of the source and
+// the stripe are held.
+func (r *registration[T]) introduce(b *bucket[T]) {
+	if b.draining {
 		return
 	}
-	box := &mailbox[T]{registration: r, bucket: b}
-	r.users.Add(1)
-	b.post.boxes = append(b.post.boxes, box)
-	for name, it := range b.objects {
-		if c := box.put(name, nil, it, false); r.listing.Load() {
-			c.initial = true
-			r.initial.Add(1)
+	if size := b.objects.len(); size > 0 {
+		box := b.mailbox(r)
+		box.changes = newTable[*change[T]](size)
+		for name, it := range b.objects.all() {
+			if c := box.put(name, nil, it, false); r.listing.Load() {
+				c.initial = true
+				r.initial.Add(1)
+			}
 		}
 	}
 	if r.only != nil {
@@ -104,7 +110,7 @@ func (r *registration[T]) attach(b *bucket[T]) {
 }
 
 func (r *registration[T]) lane(b *bucket[T]) *dispatch.Lane {
-	return r.lanes[b.post.tenant.Shard%len(r.lanes)]
+	return r.lanes[b.stripe.shard%len(r.lanes)]
 }
 
 // endListing closes the first list: tenants that start later are not in it.
@@ -143,11 +149,17 @@ func (r *registration[T]) close() {
 		s := r.source
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.registrations = slices.DeleteFunc(s.registrations, func(other *registration[T]) bool { return other == r })
 		if close(r.closing); r.resync != nil {
 			r.resync.Stop()
 		}
-		r.eachBox((*mailbox[T]).abort)
+		without := func(all []*registration[T]) []*registration[T] {
+			return slices.DeleteFunc(slices.Clone(all), func(other *registration[T]) bool { return other == r })
+		}
+		r.enrol(without, func(b *bucket[T]) {
+			if box := b.findMailbox(r); box != nil {
+				box.abort()
+			}
+		})
 		r.detached()
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/tenantry/tenantry/internal/feed"
 	"github.com/tenantry/tenantry/internal/kube"
 	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry/internal/podspec"
 	"github.com/tenantry/tenantry/internal/wire"
 )
 
@@ -24,6 +25,9 @@ type load[T Object] struct {
 	source *source[T]
 	lists  map[string]*list[T]
 	commit func(resourceVersion string)
+
+	latest *list[T]        // a LIST is in order of namespace and name, so a workload's Pods are neighbours
+	pods   podspec.Decoder // has met the objects of latest alone
 }
 
 type list[T Object] struct {
@@ -33,8 +37,9 @@ type list[T Object] struct {
 
 func (s *source[T]) newLoad(buckets ...*bucket[T]) *load[T] {
 	l := &load[T]{source: s, lists: make(map[string]*list[T], len(buckets))}
-	for _, b := range buckets {
-		l.lists[b.name] = &list[T]{bucket: b}
+	lists := make([]list[T], len(buckets))
+	for i, b := range buckets {
+		lists[i].bucket, l.lists[b.name] = b, &lists[i]
 	}
 	return l
 }
@@ -44,16 +49,20 @@ func (l *load[T]) Add(o *wire.Object) {
 	if target == nil {
 		return
 	}
+	if target != l.latest {
+		l.latest = target
+		l.pods.Reset()
+	}
 	b := target.bucket
 	b.stripe.mu.RLock()
-	known, closed := b.objects[string(o.Name)], b.closed
+	known, closed := b.objects.get(string(o.Name)), b.closed
 	b.stripe.mu.RUnlock()
 	like := known
 	if n := len(target.updates); like == nil && n > 0 {
-		like = target.updates[n-1].item // a list is in order of name, so a workload's Pods are neighbours
+		like = target.updates[n-1].item
 	}
 	if !closed {
-		target.updates = append(target.updates, l.source.read(b.name, o, known, like))
+		target.updates = append(target.updates, l.source.read(b.name, o, known, like, &l.pods))
 	}
 }
 
@@ -68,14 +77,14 @@ func (l *load[T]) replace(resourceVersion string, merge bool) {
 
 func (s *source[T]) event(b *bucket[T], deleted bool, o *wire.Object) {
 	b.stripe.mu.RLock()
-	like := b.objects[string(o.Name)]
+	like := b.objects.get(string(o.Name))
 	if like == nil {
-		for _, like = range b.objects {
+		for _, like = range b.objects.all() {
 			break
 		}
 	}
 	b.stripe.mu.RUnlock()
-	u := s.read(b.name, o, nil, like)
+	u := s.read(b.name, o, nil, like, &podspec.Decoder{})
 	u.deleted = deleted
 	b.event(u)
 }
@@ -153,7 +162,11 @@ func (s *source[T]) servePerTenant() {
 	clear(s.waiting)
 	for _, b := range s.buckets() {
 		// What an unopened bucket got from the cluster-wide feed is no longer kept fresh.
-		b.edit(func() { b.stream, b.filling, b.synced = s.health, nil, b.synced && b.opened })
+		b.edit(func() {
+			if b.stream, b.synced = s.health, b.synced && b.opened; b.more != nil {
+				b.more.filling = nil
+			}
+		})
 		if b.opened {
 			s.startFeed(b)
 		}

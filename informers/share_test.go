@@ -47,3 +47,27 @@ func TestEqualResourceListsAreSharedWithinOneTenantOnly(t *testing.T) {
 		require.NotEqual(f, first, address("b", "one", "1Ki"))
 	})
 }
+
+func TestTransformChangesOneResourceListOnly(t *testing.T) {
+	simulate(t, setup{}, func(f *fixture) {
+		pods, err := tenantry.Watch[*corev1.Pod](f.manager, tenantry.WatchOptions{Transform: func(o tenantry.Object) error {
+			if pod, ok := o.(*corev1.Pod); ok && pod.Name == "two" {
+				clear(pod.Spec.Containers[0].Resources.Limits)
+			}
+			return nil
+		}})
+		require.NoError(f, err)
+		list := corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Ki")}
+		for _, name := range []string{"one", "two"} {
+			f.server.Put(&corev1.Pod{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: name},
+				Spec:       corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: list, Limits: list}}}},
+			})
+		}
+		f.run("a")
+		all, err := pods.List("a")
+		require.NoError(f, err)
+		one, two := all[0].Spec.Containers[0].Resources, all[1].Spec.Containers[0].Resources
+		require.Equal(f, []int{1, 1, 1, 0}, []int{len(one.Requests), len(one.Limits), len(two.Requests), len(two.Limits)})
+	})
+}

@@ -43,13 +43,14 @@ type source[T Object] struct {
 	emptied       chan struct{} // signalled when its last bucket goes
 	synced        chan struct{} // see View.Synced
 
-	mu            sync.Mutex // guards all below; events and reads never take it
-	ctx           context.Context
-	mode          mode
-	health        *part.Health // of discovery, then of the cluster-wide feed
-	serving       func()       // says that the shared load is done, or that there is none
-	onFailures    map[*failureHandler]struct{}
-	registrations []*registration[T]
+	mu         sync.Mutex // guards all below; events and reads never take it
+	ctx        context.Context
+	mode       mode
+	health     *part.Health // of discovery, then of the cluster-wide feed
+	serving    func()       // says that the shared load is done, or that there is none
+	onFailures map[*failureHandler]struct{}
+	audience   *audience[T]
+	tasks      map[*bucket[T]]*tasks
 	backfills[T]
 }
 
@@ -77,6 +78,7 @@ func newSource[T Object](h *host.Host, k *kind, key string) (*source[T], error) 
 	s := &source[T]{
 		host: h, kind: k, key: key, name: k.name(), health: &part.Health{}, stripes: make([]stripe[T], h.Shards),
 		closed: make(chan struct{}), synced: make(chan struct{}), emptied: make(chan struct{}, 1),
+		audience: &audience[T]{}, tasks: map[*bucket[T]]*tasks{},
 	}
 	taken := map[string]bool{}
 	for _, other := range h.Sources.ByKey {
@@ -86,7 +88,7 @@ func newSource[T Object](h *host.Host, k *kind, key string) (*source[T], error) 
 		s.name = fmt.Sprintf("%s#%d", k.name(), n)
 	}
 	for i := range s.stripes {
-		s.stripes[i].buckets = map[string]*bucket[T]{}
+		s.stripes[i].shard, s.stripes[i].buckets = i, map[string]*bucket[T]{}
 	}
 	s.cache = &part.Part{Name: "watch/" + s.name, Stage: part.Cache, Resource: cachePart[T]{s}}
 	s.handlers = &part.Part{Name: "handlers/" + s.name, Stage: part.Deliver, After: []string{s.cache.Name}, Resource: handlersPart[T]{s}}
@@ -150,7 +152,7 @@ func (s *source[T]) run(ctx context.Context) {
 	<-ctx.Done()
 	if b := s.find(""); b != nil {
 		drained := make(chan struct{})
-		s.drain(ctx, b, part.Shutdown, func() { close(drained) })
+		b.drain(ctx, part.Shutdown, func() { close(drained) })
 		<-drained // a handler that overstays must be found in the ledger
 		s.closeBucket(b, func() {})
 	}
@@ -206,7 +208,7 @@ func (s *source[T]) setHealth(h part.Health) {
 	for _, b := range s.buckets() {
 		b.edit(func() { b.stream = &h })
 		if b.name == "" && h.Ready {
-			s.startHandlers(b, part.Tenant{}, nil)
+			s.startHandlers(b, nil)
 		}
 	}
 	if h.Ready {
@@ -293,11 +295,8 @@ func (s *source[T]) eachOf(only *bucket[T], visit func(*bucket[T])) {
 func (s *source[T]) entries() (entries []leak.Entry) {
 	s.each(func(b *bucket[T]) {
 		stray := b.name != "" && !s.host.Member(b.name)
-		entries = append(entries, leak.Entry{Tenant: b.name, Owner: s.name, Kind: leak.Objects, Count: len(b.objects) + len(b.early), Overdue: stray})
-		if b.post == nil {
-			return
-		}
-		for _, box := range b.post.boxes {
+		entries = append(entries, leak.Entry{Tenant: b.name, Owner: s.name, Kind: leak.Objects, Count: b.objects.len() + len(b.extra().early), Overdue: stray})
+		for box := range b.mailboxes() {
 			entries = box.appendEntries(entries, stray)
 		}
 	})

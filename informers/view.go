@@ -67,7 +67,7 @@ func (v *View[T]) Handle(name string, handle func(ctx context.Context, t part.Te
 			return false, err
 		}
 		if shown && (!d.deleted || len(v.lens.filter) == 0) {
-			return false, handle(ctx, d.tenant, object, d.deleted)
+			return false, handle(ctx, d.bucket.tenant(), object, d.deleted)
 		}
 		// To a narrowed view, an object that stops matching is deleted.
 		old, wasShown, err := v.lens.typed(d.old)
@@ -77,7 +77,7 @@ func (v *View[T]) Handle(name string, handle func(ctx context.Context, t part.Te
 		if shown {
 			old = object
 		}
-		return !d.deleted, handle(ctx, d.tenant, old, true)
+		return !d.deleted, handle(ctx, d.bucket.tenant(), old, true)
 	}
 	if stop, err = v.register(r); err != nil {
 		return nil, nil, err

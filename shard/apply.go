@@ -1,7 +1,6 @@
 package shard
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -29,8 +28,8 @@ func (s *shard) visit(name string) (again time.Time) {
 		clear(s.steps)
 	}
 	s.mu.Unlock()
-	for _, effect := range s.effects {
-		effect()
+	for i := range s.effects {
+		s.effects[i].run()
 	}
 	clear(s.effects)
 	s.effects = s.effects[:0]
@@ -38,8 +37,27 @@ func (s *shard) visit(name string) (again time.Time) {
 	return again
 }
 
-// unlocked defers an effect until visit has let go of the lock.
-func (s *shard) unlocked(effect func()) { s.effects = append(s.effects, effect) }
+// effect is what a step leaves until visit has let go of the lock. The two that
+// each tenant has for every watch are data, which spares them an allocation.
+type effect struct {
+	op     op // opReserve or opStart, of a resource; otherwise do is set
+	part   *partState
+	tenant part.Tenant
+	do     func()
+}
+
+func (e *effect) run() {
+	switch {
+	case e.do != nil:
+		e.do()
+	case e.op == opReserve:
+		e.part.Resource.Reserve(e.tenant)
+	default:
+		e.part.Resource.Open(e.tenant, link{e.part})
+	}
+}
+
+func (s *shard) unlocked(do func()) { s.effects = append(s.effects, effect{do: do}) }
 
 func (s *shard) apply(m *member, st step, now time.Time) {
 	p := st.part
@@ -54,17 +72,17 @@ func (s *shard) apply(m *member, st step, now time.Time) {
 			p.crashes = 0
 		}
 	case opReserve:
-		p.reserved, p.stale = true, false
-		t := s.tenant(m, p)
-		s.unlocked(func() { p.Resource.Reserve(t) })
+		p.reserved = true
+		s.effects = append(s.effects, effect{op: opReserve, part: p, tenant: p.tenant()})
 	case opStart:
 		if p.Resource != nil {
-			s.open(m, p)
+			p.started = true
+			s.effects = append(s.effects, effect{op: opStart, part: p, tenant: p.tenant()})
 		} else {
-			s.submit(m, p, callStart)
+			s.submit(p, callStart)
 		}
 	case opResync:
-		s.submit(m, p, callResync)
+		s.submit(p, callResync)
 	case opCancelCall:
 		p.call.abort()
 	case opCancelWork:
@@ -74,7 +92,7 @@ func (s *shard) apply(m *member, st step, now time.Time) {
 			s.close(m, p)
 		} else {
 			p.lastTried = m.hurried()
-			s.submit(m, p, callStop)
+			s.submit(p, callStop)
 		}
 	case opFinish:
 		p.stopped, p.ready = true, false
@@ -107,14 +125,18 @@ func (s *shard) enter(m *member, phase Phase, now time.Time) {
 		panic(fmt.Sprintf("tenantry: bug: tenant %s cannot go from %s to %s", m.ns.Name, m.phase, phase))
 	}
 	m.phase, m.since = phase, now
-	name, log := m.ns.Name, s.table.config.Log
+	name := m.ns.Name
 	switch phase {
 	case Registering:
 		m.joined, m.resyncAt = now, s.nextResync(m, now)
 	case Active:
 		took := now.Sub(m.joined)
 		s.table.config.Metrics.TimeToActive.Observe(took.Seconds())
-		s.unlocked(func() { log.Info("Tenant is active", "tenant", name, "shard", s.index, "took", took.String()) })
+		s.unlocked(func() {
+			if log := s.table.config.Log; log.Enabled() {
+				log.Info("Tenant is active", "tenant", name, "shard", s.index, "took", took.String())
+			}
+		})
 	case Deregistering:
 		for _, p := range m.parts {
 			if p.call == nil || !p.call.overdue {
@@ -122,7 +144,7 @@ func (s *shard) enter(m *member, phase Phase, now time.Time) {
 			}
 		}
 	case Removed:
-		reason := m.exit.reason
+		reason, log := m.exit.reason, s.table.config.Log
 		if reason == part.Moved || reason == part.Shutdown {
 			log = log.V(1)
 		}
@@ -132,63 +154,14 @@ func (s *shard) enter(m *member, phase Phase, now time.Time) {
 	}
 }
 
-func (s *shard) tenant(m *member, p *partState) part.Tenant {
-	t := part.Tenant{Name: m.ns.Name, UID: m.ns.UID, Labels: m.ns.Labels, Terminating: m.ns.Terminating, Epoch: m.epoch, Shard: s.index}
-	if p.work != nil {
+func (p *partState) tenant() part.Tenant {
+	m := p.member
+	t := part.Tenant{Name: m.ns.Name, UID: m.ns.UID, Labels: m.ns.Labels, Terminating: m.ns.Terminating, Epoch: m.epoch, Shard: p.shard.index}
+	switch {
+	case p.Stage == part.Deliver && p.Resource != nil:
+		t.Work = link{p}
+	case p.work != nil:
 		t.Work = p.work
 	}
 	return t
-}
-
-func (s *shard) open(m *member, p *partState) {
-	p.started = true
-	if p.Stage == part.Deliver {
-		p.work = &work{shard: s, member: m, part: p}
-	}
-	t := s.tenant(m, p)
-	s.unlocked(func() { p.Resource.Open(t, func(h part.Health) { s.report(m, p, h) }) })
-}
-
-func (s *shard) report(m *member, p *partState, h part.Health) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if p.closing || m.exit != nil {
-		return
-	}
-	p.ready = p.ready || h.Ready
-	p.amend(func(b *setback) {
-		// An outage hides an earlier failure, but does not cure it.
-		if b.waiting = h.Waiting; h.Waiting == "" {
-			b.err, b.failures, p.wedged = h.Err, int32(h.Failures), h.Stuck
-		}
-	})
-	s.loop.Wake(m.ns.Name)
-}
-
-var cancelled = func() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}()
-
-func (s *shard) close(m *member, p *partState) {
-	p.closing = true
-	t, drain, reason := s.tenant(m, p), cancelled, part.Shutdown
-	if e := m.exit; e != nil {
-		reason = e.reason
-		if p.Stage == part.Deliver && !m.hurried() {
-			if e.drain == nil {
-				e.drain, e.endDrain = context.WithTimeout(s.table.ctx, s.table.config.DrainTimeout)
-			}
-			drain = e.drain
-		}
-	}
-	s.unlocked(func() {
-		p.Resource.Close(drain, t, reason, func() {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			p.released = true
-			s.loop.Wake(t.Name)
-		})
-	})
 }

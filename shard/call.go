@@ -32,22 +32,20 @@ var callNames = [callKinds]string{"Add", "Resync", "Remove"}
 
 // call is one call of a part, from its place in the lane until it returns.
 type call struct {
-	shard  *shard
-	member *member
-	part   *partState
-	kind   callKind
+	part *partState
+	kind callKind
 
 	// Guarded by the shard's lock.
-	cancel    context.CancelFunc // nil until it runs
-	saw       *Namespace         // as it was when the call began
+	ctx       *dispatch.Context // nil until it runs
+	saw       *Namespace        // as it was when the call began
 	slot      *dispatch.Slot
 	timers    []*time.Timer // of a hand-over; stopped when it returns
 	cancelled bool
 	overdue   bool
 }
 
-func (s *shard) submit(m *member, p *partState, kind callKind) {
-	c := &call{shard: s, member: m, part: p, kind: kind}
+func (s *shard) submit(p *partState, kind callKind) {
+	c := &call{part: p, kind: kind}
 	p.call = c
 	// As an effect, so that a worker cannot overtake the Reserve calls of this visit.
 	s.unlocked(func() { p.lane.Submit(c) })
@@ -56,17 +54,17 @@ func (s *shard) submit(m *member, p *partState, kind callKind) {
 // abort withdraws a call that is queued, and cancels one that runs.
 func (c *call) abort() {
 	c.cancelled = true
-	if c.cancel == nil {
+	if c.ctx == nil {
 		c.part.call = nil
 	} else {
-		c.cancel()
+		c.ctx.Cancel()
 	}
 }
 
 // evictSoon frees the slot of a running call that ignores a hand-over, so that
 // the shard's other tenants still get their Stop before the deadline.
 func (c *call) evictSoon() {
-	s := c.shard
+	s := c.part.shard
 	c.timers = append(c.timers, time.AfterFunc(s.table.config.DrainTimeout/4, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -78,7 +76,7 @@ func (c *call) evictSoon() {
 
 // Run makes the call, on a worker.
 func (c *call) Run(slot *dispatch.Slot) {
-	s, m, p := c.shard, c.member, c.part
+	s, m, p := c.part.shard, c.part.member, c.part
 	s.mu.Lock()
 	if c.cancelled || m.exit != nil && c.kind != callStop {
 		s.mu.Unlock()
@@ -86,25 +84,24 @@ func (c *call) Run(slot *dispatch.Slot) {
 	}
 	start, retry := time.Now(), p.failures > 0
 	c.slot = slot
-	var ctx context.Context
-	if m.hurried() {
-		ctx, c.cancel = context.WithDeadline(s.table.ctx, m.exit.deadline)
-	} else {
-		ctx, c.cancel = context.WithCancel(s.table.ctx)
+	timeout := cmp.Or(p.Timeout, part.DefaultTimeout)
+	deadline := start.Add(timeout)
+	if m.hurried() && m.exit.deadline.Before(deadline) {
+		deadline = m.exit.deadline
 	}
-	defer c.cancel()
+	c.ctx = dispatch.NewContext(s.table.ctx, deadline)
+	defer c.ctx.Cancel()
 	c.saw, p.resyncAt = m.ns, nil // this call sees everything that has happened so far
 	if c.kind == callStart {
-		p.started, p.work = true, &work{shard: s, member: m, part: p}
+		p.started, p.work = true, &work{part: p}
 	}
-	t, reason := s.tenant(m, p), part.Shutdown
+	t, reason := p.tenant(), part.Shutdown
 	if m.exit != nil {
 		reason = m.exit.reason
 	}
 	s.mu.Unlock()
 
-	timeout := cmp.Or(p.Timeout, part.DefaultTimeout)
-	slot.Call(ctx, timeout, func(ctx context.Context) error {
+	slot.Call(c.ctx, timeout, func(ctx context.Context) error {
 		switch c.kind {
 		case callStart:
 			return p.Start(ctx, t)
@@ -127,7 +124,7 @@ func (c *call) Run(slot *dispatch.Slot) {
 }
 
 func (c *call) markOverdue(tenant string, timeout time.Duration) {
-	s, p := c.shard, c.part
+	s, p := c.part.shard, c.part
 	err := fmt.Errorf("%s has not returned, though its timeout of %s has passed", callNames[c.kind], timeout)
 	s.mu.Lock()
 	running := p.call == c
@@ -144,7 +141,7 @@ func (c *call) markOverdue(tenant string, timeout time.Duration) {
 
 // finish records the result, and reports whether it counts as a failure.
 func (c *call) finish(err error, permanent, degraded bool) bool {
-	s, m, p, now := c.shard, c.member, c.part, time.Now()
+	s, m, p, now := c.part.shard, c.part.member, c.part, time.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer s.loop.Wake(m.ns.Name)

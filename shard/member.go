@@ -59,6 +59,7 @@ func (m *member) find(spec *part.Part) *partState {
 // partSpec is a part as one shard runs it.
 type partSpec struct {
 	*part.Part
+	shard   *shard
 	lane    *dispatch.Lane // nil for a resource
 	metrics [callKinds]metrics.Call
 	retired bool // it is being taken out of every tenant
@@ -70,8 +71,9 @@ func (s *partSpec) follows(other *partSpec) bool { return slices.Contains(s.Afte
 // one does not need lies behind pointers.
 type partState struct {
 	*partSpec
-	call *call // queued or running; at most one, so calls never overlap
-	work *work // the goroutines of the latest Start
+	member *member
+	call   *call // queued or running; at most one, so calls never overlap
+	work   *work // the goroutines of the latest Start
 
 	*setback
 	resyncAt *time.Time // when a Resync was asked for; nil if none is due
@@ -79,7 +81,6 @@ type partState struct {
 
 	wedged    bool // resources only: it reports that it is stuck
 	reserved  bool // resources only
-	stale     bool // resources only: the Namespace changed since Reserve
 	started   bool // Start or Open was called
 	ready     bool
 	permanent bool // no retry until the Namespace changes or the tenant is resynced
@@ -89,7 +90,15 @@ type partState struct {
 	stopped   bool // released, and its goroutines are gone
 }
 
-func newPartState(spec *partSpec) *partState { return &partState{partSpec: spec, setback: noSetback} }
+// add gives the member more parts.
+func (m *member) add(specs ...*partSpec) {
+	states := make([]partState, len(specs))
+	m.parts = slices.Grow(m.parts, len(specs))
+	for i, spec := range specs {
+		states[i] = partState{partSpec: spec, member: m, setback: noSetback}
+		m.parts = append(m.parts, &states[i])
+	}
+}
 
 // setback is what keeps a part from being well. It is replaced, never changed.
 type setback struct {

@@ -45,19 +45,22 @@ func next(steps []step, m *member, now time.Time) []step {
 	// Resources hear of a tenant first, so that no part starts and finds it unknown to them.
 	before := len(steps)
 	for _, p := range m.parts {
-		if p.Resource != nil && (!p.reserved || p.stale) && m.exit == nil && !p.retired {
+		if p.Resource != nil && !p.reserved && m.exit == nil && !p.retired {
 			steps = append(steps, step{op: opReserve, part: p})
 		}
 	}
 	if len(steps) > before {
 		return steps
 	}
+	reached := stageReached(m)
 	for _, p := range m.parts {
-		decide := bringUp
+		var op op
 		if m.exit != nil || p.retired {
-			decide = tearDown
+			op = tearDown(m, p, now)
+		} else {
+			op = bringUp(m, p, reached, now)
 		}
-		if op := decide(m, p, now); op != opNone {
+		if op != opNone {
 			steps = append(steps, step{op: op, part: p})
 		}
 	}
@@ -88,7 +91,18 @@ func nextPhase(m *member) Phase {
 	return m.phase
 }
 
-func bringUp(m *member, p *partState, now time.Time) op {
+// stageReached is the latest stage whose parts may start.
+func stageReached(m *member) part.Stage {
+	reached := part.Deliver
+	for _, p := range m.parts {
+		if !p.ready && !p.retired {
+			reached = min(reached, p.Stage)
+		}
+	}
+	return reached
+}
+
+func bringUp(m *member, p *partState, reached part.Stage, now time.Time) op {
 	switch {
 	case p.Resource != nil && p.started:
 		return opNone
@@ -96,19 +110,31 @@ func bringUp(m *member, p *partState, now time.Time) op {
 		return opNone
 	case p.ready && p.resyncAt != nil:
 		return opResync
-	case !p.ready && p.goroutines() == 0 && mayStart(m, p):
+	case !p.ready && p.goroutines() == 0 && mayStart(m, p, reached):
 		return opStart
 	}
 	return opNone
 }
 
-func mayStart(m *member, p *partState) bool {
-	if p.Stage == part.Deliver && m.phase != Active {
+func mayStart(m *member, p *partState, reached part.Stage) bool {
+	if p.Stage == part.Deliver && m.phase != Active || p.Stage != part.Deliver && p.Stage > reached {
 		return false
 	}
-	return !slices.ContainsFunc(m.parts, func(q *partState) bool {
-		return !q.ready && !q.retired && (p.follows(q.partSpec) || q.Stage < p.Stage && p.Stage != part.Deliver)
-	})
+	return len(p.After) == 0 || !slices.ContainsFunc(m.parts, func(q *partState) bool { return !q.ready && !q.retired && p.follows(q.partSpec) })
+}
+
+// outpaced reports whether p's becoming ready gives m no step: all of its stage has
+// started, and no stage follows, or another part of this one holds the rest back.
+func outpaced(m *member, p *partState) (held bool) {
+	for _, q := range m.parts {
+		if q.Stage == p.Stage && !q.retired {
+			if !q.started {
+				return false
+			}
+			held = held || !q.ready
+		}
+	}
+	return p.Stage == part.Deliver || held && m.phase == Registering
 }
 
 func tearDown(m *member, p *partState, now time.Time) op {

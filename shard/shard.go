@@ -31,7 +31,7 @@ type shard struct {
 	waiters []*waiter
 
 	steps   []step // scratch space of the loop
-	effects []func()
+	effects []effect
 }
 
 // ownership is one unbroken time of owning the shard.
@@ -68,7 +68,7 @@ func (s *shard) want(ns *Namespace) {
 		relabelled := !maps.Equal(m.ns.Labels, ns.Labels)
 		m.ns = ns
 		for _, p := range m.parts {
-			p.permanent, p.stale = false, p.Stage == part.Deliver
+			p.permanent = false
 		}
 		if relabelled {
 			m.askResync(time.Now())
@@ -109,10 +109,8 @@ func (s *shard) admit(ns *Namespace) {
 	if s.owner == nil || !s.owner.admits {
 		return
 	}
-	m := &member{ns: ns, epoch: s.owner.epoch, phase: Discovered, since: time.Now(), parts: make([]*partState, len(s.specs))}
-	for i, spec := range s.specs {
-		m.parts[i] = newPartState(spec)
-	}
+	m := &member{ns: ns, epoch: s.owner.epoch, phase: Discovered, since: time.Now()}
+	m.add(s.specs...)
 	s.members[ns.Name] = m
 	s.loop.Wake(ns.Name)
 }
@@ -200,8 +198,8 @@ func (m *member) hasten(deadline time.Time) {
 	}
 	m.exit.deadline = deadline
 	for _, p := range m.parts {
-		if c := p.call; c != nil && c.cancel != nil {
-			c.timers = append(c.timers, time.AfterFunc(time.Until(deadline), c.cancel))
+		if c := p.call; c != nil && c.ctx != nil {
+			c.timers = append(c.timers, time.AfterFunc(time.Until(deadline), c.ctx.Cancel))
 		}
 	}
 }
@@ -212,7 +210,7 @@ func (s *shard) addPart(spec *partSpec) {
 	s.specs = append(s.specs, spec)
 	for name, m := range s.members {
 		if m.exit == nil {
-			m.parts = append(m.parts, newPartState(spec))
+			m.add(spec)
 			s.loop.Wake(name)
 		}
 	}
@@ -249,7 +247,7 @@ func (s *shard) await(spec *part.Part) <-chan struct{} {
 
 func (s *shard) notify(m *member) {
 	s.waiters = slices.DeleteFunc(s.waiters, func(w *waiter) bool {
-		if _, waits := w.pending[m]; waits && settled(m, w.spec) {
+		if settled(m, w.spec) {
 			delete(w.pending, m)
 		}
 		if len(w.pending) == 0 {

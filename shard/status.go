@@ -160,7 +160,7 @@ func (t *Table) Entries() []leak.Entry {
 				add := func(kind leak.Kind, count int, overdue bool) {
 					entries = append(entries, leak.Entry{Tenant: name, Owner: p.Name, Kind: kind, Count: count, Overdue: overdue})
 				}
-				if p.call != nil && p.call.cancel != nil {
+				if p.call != nil && p.call.ctx != nil {
 					add(leak.Calls, 1, p.call.overdue || late)
 				} else if p.call != nil || p.retryAt.After(now) && !p.released {
 					add(leak.Queued, 1, false)

@@ -117,7 +117,7 @@ func (t *Table) AddPart(p *part.Part) {
 		}
 	}
 	for _, s := range t.shards {
-		spec := &partSpec{Part: p, metrics: series}
+		spec := &partSpec{Part: p, shard: s, metrics: series}
 		if p.Resource == nil {
 			spec.lane = s.pool.Lane(t.config.Workers)
 		}

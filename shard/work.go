@@ -14,10 +14,8 @@ const joinGrace = time.Second
 
 // work is the goroutines of one attempt at one part. The shard's lock guards it.
 type work struct {
-	shard  *shard
-	member *member
-	part   *partState
-	crew   *crew // nil until the first goroutine or the end: most parts start none
+	part *partState
+	crew *crew // nil until the first goroutine or the end: most parts start none
 }
 
 type crew struct {
@@ -31,7 +29,7 @@ func (w *work) ended() bool { return w.crew != nil && !w.crew.endedAt.IsZero() }
 
 // Go starts fn, unless the work has ended.
 func (w *work) Go(fn func(context.Context)) {
-	s := w.shard
+	s := w.part.shard
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if w.ended() {
@@ -54,7 +52,7 @@ func (w *work) Go(fn func(context.Context)) {
 
 // exited fails the part if the goroutine panicked, so that Start is repeated.
 func (w *work) exited(panicked error) {
-	s, m, p, now := w.shard, w.member, w.part, time.Now()
+	s, m, p, now := w.part.shard, w.part.member, w.part, time.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	w.crew.live--
@@ -80,5 +78,5 @@ func (w *work) end(now time.Time) {
 }
 
 func (w *work) graceEnd() time.Time {
-	return w.crew.endedAt.Add(min(joinGrace, w.shard.table.config.DrainTimeout/4))
+	return w.crew.endedAt.Add(min(joinGrace, w.part.shard.table.config.DrainTimeout/4))
 }

@@ -288,12 +288,12 @@ func (w *world) resource(name string, stage part.Stage, after ...string) *part.P
 func (res resource) Reserve(t part.Tenant) {
 	res.w.locked(func() {
 		_, r := res.w.enter(res.p, t)
-		res.w.require(!r.tried || res.p.Stage == part.Deliver, "%s was reserved twice for %s", res.p.Name, t.Name)
+		res.w.require(!r.tried, "%s was reserved twice for %s", res.p.Name, t.Name)
 		r.tried = true
 	})
 }
 
-func (res resource) Open(t part.Tenant, report func(part.Health)) {
+func (res resource) Open(t part.Tenant, link part.Link) {
 	w := res.w
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -304,12 +304,12 @@ func (res resource) Open(t part.Tenant, report func(part.Health)) {
 	faulty, healed := w.faults[site{t.Name, res.p.Name, callStart}] != "", w.healed
 	w.table.shardOf(t.Name).group.Go(func() {
 		if faulty {
-			report(part.Health{Err: errFault, Failures: 1})
+			link.Report(part.Health{Err: errFault, Failures: 1})
 			<-healed
 		}
 		time.Sleep(20 * time.Millisecond)
 		w.locked(func() { r.attempt.succeeded, r.wasReady = true, true })
-		report(part.Health{Ready: true})
+		link.Report(part.Health{Ready: true})
 	})
 }
 

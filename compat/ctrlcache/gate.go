@@ -49,12 +49,12 @@ func (g *gate) stripeOf(namespace string) *stripe { return &g.stripes[g.host.Sha
 // Reserve has nothing to prepare: a tenant is hidden until Open.
 func (g *gate) Reserve(part.Tenant) {}
 
-func (g *gate) Open(t part.Tenant, report func(part.Health)) {
+func (g *gate) Open(t part.Tenant, link part.Link) {
 	s := g.stripeOf(t.Name)
 	s.mu.Lock()
 	s.visible[t.Name] = true
 	s.mu.Unlock()
-	report(part.Health{Ready: true})
+	link.Report(part.Health{Ready: true})
 }
 
 func (g *gate) Close(_ context.Context, t part.Tenant, _ part.Reason, done func()) {

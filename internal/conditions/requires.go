@@ -18,21 +18,21 @@ type requirement struct {
 	discovery *discovery.Discovery
 
 	mu      sync.Mutex // guards waiting
-	waiting map[string]func(part.Health)
+	waiting map[string]part.Link
 }
 
 // Require returns the part that waits for a component.
 func Require(d *discovery.Discovery, component string) *part.Part {
-	r := &requirement{component: component, discovery: d, waiting: map[string]func(part.Health){}}
+	r := &requirement{component: component, discovery: d, waiting: map[string]part.Link{}}
 	d.OnChange(r.check)
 	return &part.Part{Name: "requires/" + component, Stage: part.Require, Resource: r}
 }
 
 func (r *requirement) Reserve(part.Tenant) {}
 
-func (r *requirement) Open(t part.Tenant, report func(part.Health)) {
+func (r *requirement) Open(t part.Tenant, link part.Link) {
 	r.mu.Lock()
-	r.waiting[t.Name] = report
+	r.waiting[t.Name] = link
 	r.mu.Unlock()
 	r.check(t.Name)
 }
@@ -47,21 +47,21 @@ func (r *requirement) Close(_ context.Context, t part.Tenant, _ part.Reason, don
 func (r *requirement) check(namespace string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	report := r.waiting[namespace]
-	if report == nil {
+	link := r.waiting[namespace]
+	if link == nil {
 		return
 	}
 	record, _ := r.discovery.Record(namespace)
 	what := "condition " + discovery.ConditionPrefix + r.component
 	switch c, ok := record.Condition(r.component); {
 	case !ok:
-		report(part.Health{Waiting: what})
+		link.Report(part.Health{Waiting: what})
 	case c.Status != corev1.ConditionTrue:
 		// Its message is left out: two components that require each other would
 		// quote each other without end.
-		report(part.Health{Waiting: fmt.Sprintf("%s, which is %s (%s)", what, c.Status, c.Reason)})
+		link.Report(part.Health{Waiting: fmt.Sprintf("%s, which is %s (%s)", what, c.Status, c.Reason)})
 	default:
 		delete(r.waiting, namespace)
-		report(part.Health{Ready: true})
+		link.Report(part.Health{Ready: true})
 	}
 }

@@ -73,14 +73,20 @@ const DefaultTimeout = 30 * time.Second
 // Resource is a part that does its own waiting and retrying. Its methods run on
 // the shard's loop, with no lock held, and must not block.
 type Resource interface {
-	// Reserve announces a tenant, before any part starts. At the Deliver stage it is
-	// called again whenever the Namespace changes.
+	// Reserve announces a tenant, before any part starts.
 	Reserve(Tenant)
 	// Open starts the part, which from now on reports each change of health.
-	Open(t Tenant, report func(Health))
+	Open(Tenant, Link)
 	// Close follows every Reserve. It calls done once the tenant holds nothing
 	// more. The end of ctx means that queued work is to be dropped.
 	Close(ctx context.Context, t Tenant, reason Reason, done func())
+}
+
+// Link ties an open Resource to one membership. Its methods take the shard's lock.
+type Link interface {
+	Report(Health)
+	// Tenant is the tenant as it is now.
+	Tenant() Tenant
 }
 
 // Health is a Resource's state for one tenant. Ready never turns false again.

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -54,6 +55,28 @@ func fields(message []byte, visit func(number protowire.Number, value []byte, at
 		at += n
 	}
 	return true
+}
+
+// Fields calls visit with the value and the whole of each length-delimited field of a
+// message. It reports whether all was well-formed, and visit always returned true.
+func Fields(message []byte, visit func(number protowire.Number, value, whole []byte) bool) bool {
+	return fields(message, func(number protowire.Number, value []byte, at span) bool {
+		return visit(number, value, message[at.from:at.to])
+	})
+}
+
+// Split decodes a message, except for the fields with the given numbers, which go to take.
+// It reports whether all went well.
+func Split(message []byte, into Message, numbers []protowire.Number, take func(number protowire.Number, value []byte) bool) bool {
+	done := 0 // a generated decoder adds to what it has, so it can be given a message in pieces
+	return fields(message, func(number protowire.Number, value []byte, at span) bool {
+		if !slices.Contains(numbers, number) {
+			return true
+		}
+		before := message[done:at.from]
+		done = at.to
+		return into.Unmarshal(before) == nil && take(number, value)
+	}) && into.Unmarshal(message[done:]) == nil
 }
 
 func field(message []byte, want protowire.Number) (value []byte, ok bool) {
