@@ -97,7 +97,8 @@ func (b *bucket[T]) follow(onClose func()) (synced <-chan struct{}, ok bool) {
 		return nil, false
 	}
 	f := follower{make(chan struct{}), onClose}
-	if b.extend().followers = append(b.extra().followers, f); b.synced {
+	more := b.extend()
+	if more.followers = append(more.followers, f); b.synced {
 		close(f.synced)
 	}
 	return f.synced, true

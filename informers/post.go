@@ -44,7 +44,10 @@ func (p *post[T]) tenant() part.Tenant {
 // mailboxes allows the loop to remove the one that it is at.
 func (p *post[T]) mailboxes() iter.Seq[*mailbox[T]] {
 	return func(yield func(*mailbox[T]) bool) {
-		for box := p.boxes; box != nil && yield(box); box = box.next {
+		for box := p.boxes; box != nil; box = box.next {
+			if !yield(box) {
+				return
+			}
 		}
 	}
 }

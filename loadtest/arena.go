@@ -30,6 +30,7 @@ type peer struct {
 
 var (
 	clusterWide        = peer{"the cluster-wide peer", []string{string(contender.ClusterWideStreaming), string(contender.ClusterWideList)}}
+	clusterWideAtStart = peer{clusterWide.name, append([]string{string(contender.ClusterWideListHTTP1)}, clusterWide.rows...)}
 	perNamespace       = peer{"the per-namespace peer", []string{string(contender.PerNamespaceStreaming), string(contender.PerNamespaceList)}}
 	eitherPerNamespace = peer{"the better per-namespace peer", append([]string{
 		string(contender.ControllerRuntimeStreaming), string(contender.ControllerRuntimeList),

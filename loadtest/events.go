@@ -20,7 +20,7 @@ type eventsScenario struct{ rounds int }
 
 func newEventsCommand() *cobra.Command {
 	var s eventsScenario
-	defaults := settings{load: fixture.Reference(), runs: 3, timeout: 2 * time.Minute, contenders: []string{string(contender.TenantryCluster), "cluster-wide"}}
+	defaults := settings{load: fixture.Reference(), runs: 3, timeout: 2 * time.Minute, contenders: append([]string{string(contender.TenantryCluster)}, clusterWide.rows...)}
 	defaults.load.Functions = 2
 	cmd := defaults.command("events", "Update Pods and custom resources in every namespace, and compare the CPU time of a watch event", s.run)
 	cmd.Flags().IntVar(&s.rounds, "rounds", 3, "updates of one object of each of the two kinds in each namespace")

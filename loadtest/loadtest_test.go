@@ -67,7 +67,8 @@ func TestPeerCountsAtItsBetterSettingFigureByFigure(t *testing.T) {
 	}
 	add(contender.TenantryCluster, 50, 50)
 	add(contender.ClusterWideStreaming, 100, 400)
-	add(contender.ClusterWideList, 400, 200)
+	add(contender.ClusterWideList, 400, 300)
+	add(contender.ClusterWideListHTTP1, 400, 200)
 
 	targets := startupTargets(&results)
 	assert.Equal(t, 0.5, targets[0].Value)

@@ -22,7 +22,7 @@ const (
 func newSparseCommand() *cobra.Command {
 	defaults := settings{
 		load: fixture.Load{Tenants: 150, Others: 14_850, Objects: 1, OthersLater: true}, runs: 1, timeout: 2 * time.Minute,
-		contenders: []string{string(contender.TenantryCluster), "cluster-wide"},
+		contenders: append([]string{string(contender.TenantryCluster)}, clusterWide.rows...),
 	}
 	return defaults.command("sparse", "Start with 1% of 15,000 namespaces as tenants, and measure what the other 99% cost", runSparse)
 }

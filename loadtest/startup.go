@@ -129,9 +129,9 @@ func startupTargets(results *report.Results[start]) (targets []report.Target) {
 		against peer
 		limits  [4]float64
 	}{
-		{cluster, clusterWide, [4]float64{0.55, 0.55, 0.65, 1}},
-		{startEveryone, clusterWide, [4]float64{1, 1, 0.9, 1}},
-		{string(contender.PackedCluster), clusterWide, [4]float64{0.15, 0.3, 0.6, 1}},
+		{cluster, clusterWideAtStart, [4]float64{0.55, 0.55, 0.65, 1}},
+		{startEveryone, clusterWideAtStart, [4]float64{1, 1, 0.9, 1}},
+		{string(contender.PackedCluster), clusterWideAtStart, [4]float64{0.15, 0.3, 0.6, 1}},
 		{namespaced, eitherPerNamespace, [4]float64{0.6, 0.75, 0.7, 0.5}},
 		{string(contender.PackedNamespaced), eitherPerNamespace, [4]float64{0.35, 0.5, 0.7, 0.5}},
 	} {

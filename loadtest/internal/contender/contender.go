@@ -22,6 +22,7 @@ type Name string
 const (
 	ClusterWideStreaming       Name = "cluster-wide/streaming"
 	ClusterWideList            Name = "cluster-wide/list"
+	ClusterWideListHTTP1       Name = "cluster-wide/list-http1" // as Tenantry loads
 	PerNamespaceStreaming      Name = "per-namespace/streaming"
 	PerNamespaceList           Name = "per-namespace/list"
 	ControllerRuntimeStreaming Name = "controller-runtime/streaming"
@@ -80,6 +81,7 @@ var (
 var entries = []entry{
 	{ClusterWideStreaming, startClusterWide, byStreaming},
 	{ClusterWideList, startClusterWide, byList},
+	{ClusterWideListHTTP1, startClusterWide, append([]string{"DISABLE_HTTP2=true"}, byList...)},
 	{PerNamespaceStreaming, startPerNamespace, byStreaming},
 	{PerNamespaceList, startPerNamespace, byList},
 	{ControllerRuntimeStreaming, startControllerRuntime, byStreaming},
