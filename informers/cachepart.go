@@ -57,7 +57,9 @@ func (s *source[T]) closeBucket(b *bucket[T], done func()) {
 	s.size--
 	delete(s.waiting, b)
 	b.edit(func() {
-		delete(b.stripe.buckets, b.name)
+		if delete(b.stripe.buckets, b.name); len(b.stripe.buckets) == 0 {
+			b.stripe.buckets = map[string]*bucket[T]{} // a map never shrinks, and tenants keep a closed source reachable
+		}
 		b.objects, b.more = table[*item[T]]{}, nil
 	})
 	if s.size == 0 {

@@ -47,9 +47,9 @@ func parseVersion[S string | []byte](text S) (version uint64, ordered bool) {
 
 // read turns an encoded object of a bucket into an update. If known is that same
 // version, it is reused, which makes a relist cheap and silent. Otherwise the object
-// shares what it can with like, which is any item of the bucket, or nil, and with the
-// earlier objects of pods, which has met no other bucket's.
-func (s *source[T]) read(namespace string, o *wire.Object, known, like *item[T], pods *podspec.Decoder) update[T] {
+// shares what it can with like, which is any item of the bucket, or nil, and with what
+// decoder has read before, which must be of this bucket too.
+func (s *source[T]) read(namespace string, o *wire.Object, known, like *item[T], decoder *podspec.Decoder) update[T] {
 	u := update[T]{name: string(o.Name)}
 	u.version, _ = parseVersion(o.ResourceVersion)
 	uid := xxhash.Sum64(o.UID)
@@ -67,7 +67,7 @@ func (s *source[T]) read(namespace string, o *wire.Object, known, like *item[T],
 	// Only JSON that does not fit its Go type, or a Transform, can fail later. It
 	// must be found now, so that it is reported and not met by some reader.
 	if !s.kind.Packed || o.Format == wire.JSON && !s.kind.untyped || s.kind.Transform != nil {
-		object, err := s.decode(o.Format, o.Raw, pods)
+		object, err := s.decode(o.Format, o.Raw, decoder)
 		if err != nil {
 			u.err = fmt.Errorf("cannot read %s %s/%s: %w", s.kind.GVK.Kind, namespace, u.name, err)
 			return u
@@ -89,8 +89,8 @@ func (s *source[T]) read(namespace string, o *wire.Object, known, like *item[T],
 	return u
 }
 
-func (s *source[T]) decode(format wire.Format, raw []byte, pods *podspec.Decoder) (T, error) {
-	object, err := s.kind.unmarshal(format, raw, pods)
+func (s *source[T]) decode(format wire.Format, raw []byte, decoder *podspec.Decoder) (T, error) {
+	object, err := s.kind.unmarshal(format, raw, decoder)
 	typed, _ := object.(T)
 	if err != nil {
 		return typed, err
@@ -107,14 +107,14 @@ func (s *source[T]) decode(format wire.Format, raw []byte, pods *podspec.Decoder
 	return typed, err
 }
 
-func (k *kind) unmarshal(format wire.Format, raw []byte, pods *podspec.Decoder) (Object, error) {
+func (k *kind) unmarshal(format wire.Format, raw []byte, decoder *podspec.Decoder) (Object, error) {
 	object := k.newObject()
 	if u, ok := object.(*unstructured.Unstructured); ok {
 		return object, utiljson.Unmarshal(raw, &u.Object) // UnmarshalJSON insists on a kind
 	}
 	// A Transform may change the object, which must share nothing until then.
 	if format == wire.Protobuf && k.Transform == nil && podspec.In(object) {
-		if pods.Unmarshal(raw, object) {
+		if decoder.Unmarshal(raw, object) {
 			return object, nil
 		}
 		object = k.newObject()

@@ -33,7 +33,7 @@ func (b *bucket[T]) handlers() iter.Seq[*registration[T]] {
 	}
 }
 
-// tenant needs no lock once the handlers have started.
+// tenant needs no lock of the caller's, once the handlers have started.
 func (p *post[T]) tenant() part.Tenant {
 	if p.delivery == nil {
 		return part.Tenant{}

@@ -26,8 +26,8 @@ type load[T Object] struct {
 	lists  map[string]*list[T]
 	commit func(resourceVersion string)
 
-	latest *list[T]        // a LIST is in order of namespace and name, so a workload's Pods are neighbours
-	pods   podspec.Decoder // has met the objects of latest alone
+	latest  *list[T]        // a LIST is in order of namespace and name, so a workload's Pods are neighbours
+	decoder podspec.Decoder // has met the objects of latest alone
 }
 
 type list[T Object] struct {
@@ -51,7 +51,7 @@ func (l *load[T]) Add(o *wire.Object) {
 	}
 	if target != l.latest {
 		l.latest = target
-		l.pods.Reset()
+		l.decoder.Reset()
 	}
 	b := target.bucket
 	b.stripe.mu.RLock()
@@ -62,7 +62,7 @@ func (l *load[T]) Add(o *wire.Object) {
 		like = target.updates[n-1].item
 	}
 	if !closed {
-		target.updates = append(target.updates, l.source.read(b.name, o, known, like, &l.pods))
+		target.updates = append(target.updates, l.source.read(b.name, o, known, like, &l.decoder))
 	}
 }
 

@@ -73,7 +73,7 @@ type partState struct {
 	*partSpec
 	member *member
 	call   *call // queued or running; at most one, so calls never overlap
-	work   *work // the goroutines of the latest Start
+	work   *work // the goroutines of the latest Start, or of the handlers
 
 	*setback
 	resyncAt *time.Time // when a Resync was asked for; nil if none is due

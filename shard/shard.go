@@ -12,7 +12,7 @@ import (
 )
 
 // shard is the tenants that hash to one index, with their own lock, loop and
-// workers. Whoever changes a member wakes the loop, which decides what follows.
+// workers. Whoever gives a member a step wakes the loop, which decides what follows.
 type shard struct {
 	table *Table
 	index int

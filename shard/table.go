@@ -31,7 +31,7 @@ type Config struct {
 	Budget               *dispatch.Budget
 	Metrics              *metrics.Metrics
 	Log                  logr.Logger
-	// Changed is told of each tenant whose status may have changed. It must not block.
+	// Changed is told of each tenant whose phase or health may have changed. It must not block.
 	Changed func(namespace string)
 }
 

@@ -32,11 +32,11 @@ type Client struct {
 	count   func(verb, code string)
 
 	transport func() (http.RoundTripper, error)
-	bulk      func() (http.RoundTripper, error) // nil if the config has chosen its own transport or protocol
 
 	ctx    context.Context // ends at Close
 	cancel context.CancelFunc
 
+	bulk      bulk
 	dials     dials
 	prober    prober
 	discovery discovery
@@ -67,7 +67,7 @@ func New(config *rest.Config, count func(verb, code string)) (*Client, error) {
 	config.Dial = c.dial
 	c.transport = sync.OnceValues(func() (http.RoundTripper, error) { return c.newTransport(config.NextProtos) })
 	if config.Transport == nil && len(config.NextProtos) == 0 {
-		c.bulk = sync.OnceValues(func() (http.RoundTripper, error) { return c.newTransport([]string{"http/1.1"}) })
+		c.bulk.transport = sync.OnceValues(func() (http.RoundTripper, error) { return c.newTransport([]string{"http/1.1"}) })
 	}
 	return c, nil
 }
@@ -130,12 +130,8 @@ func (c *Client) RESTConfig() *rest.Config {
 // RoundTrip sends one request.
 func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) { return c.send(req, false) }
 
-func (c *Client) send(req *http.Request, bulk bool) (*http.Response, error) {
-	route := c.transport
-	if bulk {
-		route = c.bulk
-	}
-	next, err := route()
+func (c *Client) send(req *http.Request, large bool) (*http.Response, error) {
+	next, err := c.transport()
 	verb, resource := describe(req.Method, strings.TrimPrefix(req.URL.Path, strings.TrimSuffix(c.base.Path, "/")), req.URL.RawQuery)
 	switch {
 	case err != nil:
@@ -152,10 +148,11 @@ func (c *Client) send(req *http.Request, bulk bool) (*http.Response, error) {
 		return nil, err
 	}
 	var resp *http.Response
-	if bulk {
-		req.Close = true // an idle connection would keep two goroutines
-		resp, err = next.RoundTrip(req)
-	} else {
+	var sent bool
+	if large {
+		resp, sent, err = c.bulk.roundTrip(req)
+	}
+	if !sent {
 		resp, err = c.dials.roundTrip(next, req)
 	}
 	if err != nil {

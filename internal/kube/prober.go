@@ -49,12 +49,16 @@ func Code(err error) int {
 	return 0
 }
 
+// startingServerSays reports the refusals that a server gives to good requests while it starts.
+func startingServerSays(code int) bool {
+	return code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusNotFound
+}
+
 // Outage reports whether the server's absence explains a failure, and if so
-// waits for its return, after telling onDown. A server that is starting answers
-// 403 and 404 to good requests, so these are checked too.
+// waits for its return, after telling onDown.
 func (c *Client) Outage(ctx context.Context, failure error, onDown func(error)) bool {
 	code := Code(failure)
-	if code != 0 && code < 500 && code != http.StatusUnauthorized && code != http.StatusForbidden && code != http.StatusNotFound {
+	if code != 0 && code < 500 && !startingServerSays(code) {
 		return false
 	}
 	r := c.joinRound(code != 0)

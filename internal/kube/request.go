@@ -25,9 +25,7 @@ type Request struct {
 	Accept      string // JSON if empty
 	ContentType string
 	Body        []byte
-	// Bulk gives a large response an HTTP/1.1 connection of its own. HTTP/2 would pass it
-	// between goroutines frame by frame, acknowledge each, and buffer up to 4 MiB.
-	Bulk bool
+	Bulk        bool // a GET with a large response
 }
 
 // Open sends a request and returns a successful response, whose body the caller
@@ -47,7 +45,7 @@ func (c *Client) Open(ctx context.Context, r Request) (*http.Response, error) {
 	if r.ContentType != "" {
 		req.Header.Set("Content-Type", r.ContentType)
 	}
-	resp, err := c.send(req, r.Bulk && c.bulk != nil)
+	resp, err := c.send(req, r.Bulk)
 	if err != nil {
 		return nil, err
 	}
