@@ -41,7 +41,8 @@ type anchor = host.Anchor
 //
 // The Manager makes its own connections from config, without response
 // compression and without config.Timeout. It obeys a QPS or RateLimiter that is
-// set; with neither, MaxLoads and Workers alone bound its requests.
+// set; with neither, MaxLoads and Workers alone bound its requests. Cluster-wide
+// lists use HTTP/1.1, unless config sets Transport or NextProtos.
 func New(config *rest.Config, options Options) (*Manager, error) {
 	if config == nil {
 		return nil, errors.New("tenantry: the rest.Config is nil")
