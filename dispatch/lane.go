@@ -95,7 +95,18 @@ func (l *Lane) hire() {
 	}
 }
 
+// growStack takes a new goroutine's stack to 8 KiB while there is little on it to move.
+// Left to grow by itself it is copied twice in the middle of a call, and on a quiet
+// lane every event has a new worker.
+//
+//go:noinline
+func growStack(at int) byte {
+	var room [4 << 10]byte
+	return room[at]
+}
+
 func (l *Lane) work(next waiting) {
+	growStack(0)
 	slot := &Slot{lane: l}
 	defer slot.Release() // deferred, because user code may call runtime.Goexit
 	for more := true; more; next, more = slot.next() {
