@@ -3,6 +3,7 @@ package dispatch
 import (
 	"container/heap"
 	"context"
+	"math"
 	"sync"
 	"time"
 
@@ -57,9 +58,10 @@ func (l *Loop[K]) Flush() <-chan struct{} {
 // Run visits keys until ctx ends. visit returns the time of the key's next
 // visit, or the zero time for none.
 func (l *Loop[K]) Run(ctx context.Context, visit func(K) time.Time) {
-	timer := time.NewTimer(0)
+	timer := time.NewTimer(math.MaxInt64)
 	defer timer.Stop()
 	for {
+		l.arm(timer)
 		select {
 		case <-ctx.Done():
 			return
@@ -82,9 +84,20 @@ func (l *Loop[K]) Run(ctx context.Context, visit func(K) time.Time) {
 		for _, done := range flushes {
 			close(done)
 		}
-		if timer.Stop(); len(l.alarms) > 0 {
-			timer.Reset(time.Until(l.alarms[0].at))
-		}
+	}
+}
+
+// arm sets timer for the earliest alarm, unless that is due. In a synctest bubble,
+// Go 1.26 runs a timer that is already due on the caller's thread, and two threads
+// that do so at once crash the race detector.
+func (l *Loop[K]) arm(timer *time.Timer) {
+	if timer.Stop(); len(l.alarms) == 0 {
+		return
+	}
+	if wait := time.Until(l.alarms[0].at); wait > 0 {
+		timer.Reset(wait)
+	} else {
+		signal(l.wake)
 	}
 }
 

@@ -3,6 +3,7 @@ package dispatch
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -42,6 +43,27 @@ func TestFlushWaitsForEarlierKeys(t *testing.T) {
 		}
 		<-loop.Flush()
 		assert.Equal(t, 3*time.Second, time.Since(began))
+	})
+}
+
+// Loops that armed timers for these alarms would crash the race detector.
+func TestAlarmsThatAreDueRingAtOnceInManyLoops(t *testing.T) {
+	const loops, rings = 8, 10_000
+	synctest.Test(t, func(t *testing.T) {
+		var visits atomic.Int64
+		for range loops {
+			loop, left := NewLoop[int](), rings
+			loop.Wake(0)
+			go loop.Run(t.Context(), func(int) time.Time {
+				visits.Add(1)
+				if left--; left == 0 {
+					return time.Time{}
+				}
+				return time.Now()
+			})
+		}
+		synctest.Wait()
+		assert.EqualValues(t, loops*rings, visits.Load())
 	})
 }
 

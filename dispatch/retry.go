@@ -39,6 +39,9 @@ func (b *Budget) Delay(failures int) time.Duration {
 
 // Sleep waits for d and reports whether ctx outlasted it.
 func Sleep(ctx context.Context, d time.Duration) bool {
+	if d <= 0 {
+		return ctx.Err() == nil
+	}
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {

@@ -1,12 +1,14 @@
 package dispatch
 
 import (
+	"context"
 	"math"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func TestBackoffDoublesToTenSecondsWithJitter(t *testing.T) {
@@ -36,4 +38,13 @@ func TestBudgetSpreadsAFloodOfRetriesAndRefills(t *testing.T) {
 		time.Sleep(time.Minute)
 		assert.LessOrEqual(t, budget.Delay(1), firstRetry)
 	})
+}
+
+func TestSleepOfNoTimeReportsOnlyTheContext(t *testing.T) {
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	for range 100 { // a select between two ready cases is right half the time
+		require.True(t, Sleep(t.Context(), 0))
+		require.False(t, Sleep(ended, -time.Second))
+	}
 }
