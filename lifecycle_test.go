@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -232,21 +231,10 @@ func TestAThousandJoinsAndLeavesLeaveNothingBehind(t *testing.T) {
 	goroutines, watches, ledger := ownGoroutines(), f.requests.OpenWatches(), f.Ledger()
 
 	churn := func(joined tenantry.Phase) {
-		for _, step := range []struct {
-			change func(testing.TB, string)
-			phase  tenantry.Phase
-		}{{f.tenants.Label, joined}, {f.tenants.Unlabel, tenantry.PhaseRemoved}} {
-			var wg sync.WaitGroup
-			for batch := range slices.Chunk(visitors, 25) {
-				wg.Go(func() {
-					for _, tenant := range batch {
-						step.change(t, tenant)
-					}
-				})
-			}
-			wg.Wait()
-			f.awaitPhase(step.phase, visitors...)
-		}
+		f.tenants.Label(t, visitors...)
+		f.awaitPhase(joined, visitors...)
+		f.tenants.Unlabel(t, visitors...)
+		f.awaitPhase(tenantry.PhaseRemoved, visitors...)
 	}
 	checkBaseline := func() {
 		clustertest.EventuallyEqual(t, ledger, f.Ledger)

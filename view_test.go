@@ -87,15 +87,16 @@ func TestAutoScopeFallsBackToRightsInTheTenants(t *testing.T) {
 func TestABurstOfJoinersSharesLoads(t *testing.T) {
 	f := setUp(t, tenantry.Options{}, readConfigMaps)
 	joiners := f.tenants.CreateOthers(t, 60)
+	for _, tenant := range joiners {
+		f.putConfigMap(tenant, tenant)
+	}
 	f.tenants.Create(t, 1)
 	view := f.configMaps(tenantry.ScopeCluster)
 	f.start()
+	// The hold must be brief: a load that waits for ten seconds has stalled, and is sent again.
 	release := make(chan struct{})
 	f.faults.Inject(faults.Hold(release), faults.Path("configmaps"))
-	for _, tenant := range joiners {
-		f.putConfigMap(tenant, tenant)
-		f.tenants.Label(t, tenant)
-	}
+	f.tenants.Label(t, joiners...)
 	f.awaitPhase(tenantry.PhaseRegistering, joiners...)
 	close(release)
 	f.awaitPhase(tenantry.PhaseActive, joiners...)

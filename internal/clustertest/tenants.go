@@ -69,23 +69,29 @@ func (s *Tenants) create(t testing.TB, prefix string, n int, labels map[string]s
 	return names
 }
 
-// Label makes a namespace match Selector.
-func (s *Tenants) Label(t testing.TB, namespace string) {
+// Label makes namespaces match Selector, all at once.
+func (s *Tenants) Label(t testing.TB, namespaces ...string) {
 	t.Helper()
-	s.setLabel(t, namespace, `"true"`)
+	s.setLabel(t, `"true"`, namespaces)
 }
 
-// Unlabel stops a namespace from matching Selector.
-func (s *Tenants) Unlabel(t testing.TB, namespace string) {
+// Unlabel stops namespaces from matching Selector, all at once.
+func (s *Tenants) Unlabel(t testing.TB, namespaces ...string) {
 	t.Helper()
-	s.setLabel(t, namespace, "null")
+	s.setLabel(t, "null", namespaces)
 }
 
-func (s *Tenants) setLabel(t testing.TB, namespace, jsonValue string) {
+func (s *Tenants) setLabel(t testing.TB, jsonValue string, namespaces []string) {
 	t.Helper()
 	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%s}}}`, s.key, jsonValue)
-	_, err := s.namespaces.Patch(t.Context(), namespace, types.MergePatchType, patch, metav1.PatchOptions{})
-	require.NoError(t, err)
+	group, ctx := errgroup.WithContext(t.Context())
+	for _, namespace := range namespaces {
+		group.Go(func() error {
+			_, err := s.namespaces.Patch(ctx, namespace, types.MergePatchType, patch, metav1.PatchOptions{})
+			return err
+		})
+	}
+	require.NoError(t, group.Wait())
 }
 
 // Delete deletes a namespace and waits until its object is gone. The namespace
