@@ -99,7 +99,8 @@ func TestCheckListsWhatIsMissingUntilItIsGranted(t *testing.T) {
 	user, home := env.User(t), env.Tenants(t).CreateOthers(t, 1)[0]
 	sample, err := os.ReadFile(samplePath)
 	require.NoError(t, err)
-	path := writeFile(t, strings.ReplaceAll(string(sample), "tenantry-system", home)+"    - {apiVersion: check.example.com/v1, kind: Widget, metadata: {name: w}}\n")
+	group := home + ".example.com"
+	path := writeFile(t, strings.ReplaceAll(string(sample), "tenantry-system", home)+"    - {apiVersion: "+group+"/v1, kind: Widget, metadata: {name: w}}\n")
 
 	out, err := command(t, "check", "--config", path, "--offline").CombinedOutput()
 	require.NoError(t, err, "%s", out)
@@ -112,7 +113,7 @@ func TestCheckListsWhatIsMissingUntilItIsGranted(t *testing.T) {
 	assert.Contains(t, string(out), "missing right: bind clusterroles.rbac.authorization.k8s.io named view")
 	assert.Contains(t, string(out), "missing kind: the server has no Widget")
 
-	env.InstallCRD(t, "check.example.com", "Widget")
+	env.InstallCRD(t, group, "Widget")
 	c, err := config.Load(path)
 	require.NoError(t, err)
 	for namespace, rules := range rights.For(c, nil).ByNamespace() {

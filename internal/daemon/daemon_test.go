@@ -77,8 +77,9 @@ func stateOf(t *testing.T, env *clustertest.Env) state {
 	return s
 }
 
+// The sample names its namespaces, so it gets a cluster of its own.
 func TestSampleConfigServes500Tenants(t *testing.T) {
-	env := clustertest.Shared(t)
+	env := clustertest.Own(t)
 	c, err := config.Load("../../examples/tenantry.yaml")
 	require.NoError(t, err)
 	_, err = env.Admin.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.Coordination.Namespace}}, metav1.CreateOptions{})
