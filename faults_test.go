@@ -225,3 +225,13 @@ func TestAServerRestartChangesNoPhaseAndLosesNothing(t *testing.T) {
 	clustertest.Eventually(t, "the outage is noticed", waitsForServer)
 	require.NoError(t, stop(), "a shutdown needs no server")
 }
+
+func TestOneRefusalAfterOtherFaultsDoesNotEndTheStart(t *testing.T) {
+	f := setUp(t, tenantry.Options{})
+	tenant := f.tenants.Create(t, 1)[0]
+	f.faults.Inject(faults.Status(http.StatusServiceUnavailable), faults.Path("namespaces"), faults.First(5))
+	f.faults.Inject(faults.Status(http.StatusForbidden), faults.Path("namespaces"), faults.First(1))
+	f.start()
+	assert.True(t, f.Active(tenant))
+	assert.Equal(t, 6, f.faults.Injected())
+}

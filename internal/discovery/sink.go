@@ -34,7 +34,7 @@ func (s sink) Health(h part.Health) {
 		}
 	}
 	switch {
-	case !h.Ready && feed.Refused(h) && h.Failures >= refusalsAtStart:
+	case !h.Ready && h.Refusals >= refusalsAtStart:
 		select {
 		case d.refused <- h.Err:
 		default:

@@ -20,6 +20,7 @@ const maxRetryAfter = time.Minute
 // Retry is the failure history of one load or feed. Its zero value has none.
 type Retry struct {
 	failures int
+	refusals int // in a row
 	stalls   int
 }
 
@@ -35,6 +36,9 @@ func (r *Retry) patience() time.Duration { return firstPatience << min(r.stalls,
 // Note records a failure, for a caller that does its own waiting.
 func (r *Retry) Note(err error) {
 	r.failures++
+	if r.refusals++; !isRefusal(err) {
+		r.refusals = 0
+	}
 	if errors.Is(err, errStalled) {
 		r.stalls++
 	}
@@ -50,14 +54,14 @@ func (e *Env) Wait(ctx context.Context, r *Retry, err error, report func(part.He
 	if e.Client.Outage(ctx, err, func(cause error) {
 		report(part.Health{Waiting: "the API server: " + cause.Error()})
 	}) {
-		r.failures = 0 // those of a server on its way down say nothing of the one that is back
+		r.failures, r.refusals = 0, 0 // those of a server on its way down say nothing of the one that is back
 		return true
 	}
 	if ctx.Err() != nil {
 		return false
 	}
 	r.Note(err)
-	report(part.Health{Err: err, Failures: r.failures})
+	report(part.Health{Err: err, Failures: r.failures, Refusals: r.refusals})
 	// The gate alone bounds first retries: when every watch expires at once, the
 	// budget would leave tenants stale for no gain.
 	delay := dispatch.Backoff(1)
@@ -75,7 +79,9 @@ func (e *Env) Wait(ctx context.Context, r *Retry, err error, report func(part.He
 // Refused reports whether h shows that the server will not serve a query, as
 // opposed to a passing fault. One refusal is not enough: it may have come from a
 // server that became ready just before the prober asked.
-func Refused(h part.Health) bool {
-	code := kube.Code(h.Err)
-	return h.Failures >= 2 && (code == http.StatusForbidden || code == http.StatusUnauthorized || code == http.StatusNotFound)
+func Refused(h part.Health) bool { return h.Failures >= 2 && h.Refusals > 0 }
+
+func isRefusal(err error) bool {
+	code := kube.Code(err)
+	return code == http.StatusForbidden || code == http.StatusUnauthorized || code == http.StatusNotFound
 }

@@ -94,6 +94,7 @@ type Health struct {
 	Ready    bool
 	Err      error  // the last failure, until a success
 	Failures int    // in a row
+	Refusals int    // 401, 403 or 404, in a row
 	Stuck    bool   // whatever Failures says
 	Waiting  string // something outside the process that it waits for
 }

@@ -205,3 +205,14 @@ func TestMissingRightsOnLeasesAreNamed(t *testing.T) {
 	err := f.prepare("a", tenantry.Options{}).Run(t.Context())
 	assert.ErrorContains(t, err, `Coordination needs the namespace "`+f.namespace)
 }
+
+func TestOneRefusalAfterOtherFaultsDoesNotEndTheStart(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, clustertest.Shared(t), time.Minute)
+	a := f.prepare("a", tenantry.Options{})
+	lists := func(req *http.Request) bool { return faults.Reads(req) && strings.HasSuffix(req.URL.Path, "/leases") }
+	a.faults.Inject(faults.Status(http.StatusServiceUnavailable), lists, faults.First(5))
+	a.faults.Inject(faults.Status(http.StatusForbidden), lists, faults.First(1))
+	f.awaitShares([]*replica{f.run(a)}, 16)
+	assert.Equal(t, 6, a.faults.Injected())
+}

@@ -73,7 +73,7 @@ func (o *observer) Event(deleted bool, raw *wire.Object) {
 
 func (o *observer) Health(h part.Health) {
 	switch {
-	case !h.Ready && feed.Refused(h) && h.Failures >= refusalsAtStart:
+	case !h.Ready && h.Refusals >= refusalsAtStart:
 		o.refused(h.Err)
 	case h.Err != nil:
 		o.log.Error(h.Err, "Cannot follow the Leases", "failures", h.Failures)
