@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"net/http"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -36,7 +35,7 @@ func (r *Retry) patience() time.Duration { return firstPatience << min(r.stalls,
 // Note records a failure, for a caller that does its own waiting.
 func (r *Retry) Note(err error) {
 	r.failures++
-	if r.refusals++; !isRefusal(err) {
+	if r.refusals++; !kube.IsRefusal(kube.Code(err)) {
 		r.refusals = 0
 	}
 	if errors.Is(err, errStalled) {
@@ -80,8 +79,3 @@ func (e *Env) Wait(ctx context.Context, r *Retry, err error, report func(part.He
 // opposed to a passing fault. One refusal is not enough: it may have come from a
 // server that became ready just before the prober asked.
 func Refused(h part.Health) bool { return h.Failures >= 2 && h.Refusals > 0 }
-
-func isRefusal(err error) bool {
-	code := kube.Code(err)
-	return code == http.StatusForbidden || code == http.StatusUnauthorized || code == http.StatusNotFound
-}

@@ -36,7 +36,7 @@ func (b *bulk) roundTrip(req *http.Request) (resp *http.Response, sent bool, err
 	resp, err = next.RoundTrip(req)
 	unsent := err != nil && handshakeFailed.Load()
 	// A new connection may reach a server that is starting, while the prober vouches for another.
-	if unsent || err == nil && startingServerSays(resp.StatusCode) {
+	if unsent || err == nil && IsRefusal(resp.StatusCode) {
 		b.pausedUntil.Store(new(time.Now().Add(bulkPause)))
 	}
 	return resp, !unsent, err

@@ -49,8 +49,8 @@ func Code(err error) int {
 	return 0
 }
 
-// startingServerSays reports the refusals that a server gives to good requests while it starts.
-func startingServerSays(code int) bool {
+// IsRefusal reports whether code denies a request. A server that is starting denies good ones too.
+func IsRefusal(code int) bool {
 	return code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusNotFound
 }
 
@@ -58,7 +58,7 @@ func startingServerSays(code int) bool {
 // waits for its return, after telling onDown.
 func (c *Client) Outage(ctx context.Context, failure error, onDown func(error)) bool {
 	code := Code(failure)
-	if code != 0 && code < 500 && !startingServerSays(code) {
+	if code != 0 && code < 500 && !IsRefusal(code) {
 		return false
 	}
 	r := c.joinRound(code != 0)
