@@ -147,11 +147,16 @@ func TestWhenEveryWatchExpiresRelistsAreBoundedAndReadsGoOn(t *testing.T) {
 	}
 	f.faults.Inject(faults.Delay(50*time.Millisecond), faults.Reads, faults.Path("configmaps"))
 	f.faults.CutWatches(faults.Path("configmaps"))
-	clustertest.Eventually(t, "every tenant has relisted", func() bool {
-		require.Equal(t, []string{"a"}, names(t, view, tenants[0]))
-		return f.requests.Count(apirecord.Verb("list"), apirecord.Status(http.StatusOK)) == len(tenants) && f.requests.OpenWatches(onConfigMaps) == len(tenants)
-	})
+	for _, tenant := range tenants {
+		clustertest.Eventually(t, tenant+" has relisted and watches again", func() bool {
+			require.Equal(t, []string{"a"}, names(t, view, tenants[0]))
+			own := apirecord.Namespace(tenant)
+			return f.requests.Count(own, apirecord.Verb("list")) > 0 && f.requests.OpenWatches(own) == 1
+		})
+	}
 	assert.LessOrEqual(t, f.requests.PeakLoads(), 4)
+	// If the server's cache is behind, the loads that are reading it at that moment list again.
+	assert.LessOrEqual(t, f.requests.Count(onConfigMaps, apirecord.Verb("list")), len(tenants)+4)
 }
 
 func TestTenantsConvergeWhileAFifthOfRequestsFail(t *testing.T) {
@@ -217,9 +222,15 @@ func TestAServerRestartChangesNoPhaseAndLosesNothing(t *testing.T) {
 	for _, tenant := range tenants {
 		j.await(t, tenant, "s add", "put a", "put a", "put b", "put b")
 	}
+	// A load's events can reach the handlers before its watch is open.
+	clustertest.Eventually(t, "every watch is open, and ScopeAuto is still cluster-wide", func() bool {
+		return f.requests.OpenWatches(onConfigMaps, apirecord.Namespace("")) == 1 && f.requests.OpenWatches(onConfigMaps) == len(tenants)+1
+	})
+	clustertest.Eventually(t, "no tenant waits or is degraded", func() bool {
+		return !slices.ContainsFunc(f.Snapshot(), func(s tenantry.TenantStatus) bool { return s.Degraded || s.Waiting != "" })
+	})
 	assert.LessOrEqual(t, f.requests.PeakLoads(), 4)
-	assert.Equal(t, len(tenants)+1, f.requests.OpenWatches(onConfigMaps), "ScopeAuto is still cluster-wide")
-	assert.True(t, slices.EqualFunc(before, f.Snapshot(), func(a, b tenantry.TenantStatus) bool { return a.Since.Equal(b.Since) && !b.Degraded }))
+	assert.True(t, slices.EqualFunc(before, f.Snapshot(), func(a, b tenantry.TenantStatus) bool { return a.Since.Equal(b.Since) }))
 
 	f.env.Cluster.KillAPIServer()
 	clustertest.Eventually(t, "the outage is noticed", waitsForServer)
