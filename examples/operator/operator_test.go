@@ -29,6 +29,7 @@ import (
 	"github.com/tenantry/tenantry/compat/ctrlcache"
 	"github.com/tenantry/tenantry/internal/apirecord"
 	"github.com/tenantry/tenantry/internal/clustertest"
+	"github.com/tenantry/tenantry/leak"
 )
 
 func TestMain(m *testing.M) {
@@ -153,7 +154,7 @@ func TestOperatorFollowsLabels(t *testing.T) {
 			watches := func() int { return f.requests.OpenWatches(apirecord.Resource("sites")) }
 			published := []string{"blog.about=us", "blog.home=hello"}
 
-			mgr, _ := f.start(ctrl.Options{})
+			mgr, tenants := f.start(ctrl.Options{})
 			f.awaitPages(first, published...)
 			assert.Empty(t, f.pages(late))
 
@@ -162,8 +163,13 @@ func TestOperatorFollowsLabels(t *testing.T) {
 			assert.True(t, f.hasAccount(late))
 			clustertest.EventuallyEqual(t, len(granted), watches)
 
-			// Owns brings a deleted page back.
-			require.NoError(t, f.admin.Delete(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: late, Name: "blog.home"}}))
+			// Owns brings a deleted page back. One that came and went before its handler's turn would give no event.
+			page := &corev1.ConfigMap{}
+			clustertest.Eventually(t, "the handlers have seen the page", func() bool {
+				return tenants.Active(late) && mgr.GetCache().Get(t.Context(), client.ObjectKey{Namespace: late, Name: "blog.home"}, page) == nil &&
+					!slices.ContainsFunc(tenants.Ledger(), func(e leak.Entry) bool { return e.Kind == leak.Queued })
+			})
+			require.NoError(t, f.admin.Delete(t.Context(), page))
 			f.awaitPages(late, published...)
 
 			f.tenants.Unlabel(t, late)
