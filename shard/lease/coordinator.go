@@ -162,7 +162,7 @@ func (c *Coordinator) reconcile(ctx context.Context, running *sync.WaitGroup) {
 		if s, ok := leases[c.shardName(index)]; t == nil && ok && owner == c.identity && (!s.held(now) || leaseform.Holder(s.Lease) == owner) {
 			t = c.newTerm(ctx, index, s.Lease)
 			c.terms[index] = t
-			running.Go(t.run)
+			running.Go(func() { t.run(ctx) })
 		}
 		switch {
 		case t == nil:

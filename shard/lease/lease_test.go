@@ -51,6 +51,40 @@ func TestReplicasShareEvenlyAndConditionsDoNotFlap(t *testing.T) {
 	assert.Len(t, f.leases(), 1+2+16)
 }
 
+func TestAHandOverOutlastsAFailingOrSlowRelease(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		fault faults.Fault
+		times int
+	}{
+		"failing": {faults.Status(http.StatusServiceUnavailable), 4},
+		"slow":    {faults.Delay(3 * time.Second), 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			// The Lease outlasts the test, so only a release can move the shard.
+			f := newFleet(t, clustertest.Shared(t), 10*time.Minute)
+			a := f.run(f.prepare("a", tenantry.Options{Shards: 2}))
+			a.faults.Inject(c.fault, faults.Path("-shard-"), faults.First(c.times))
+			b := f.run(f.prepare("b", tenantry.Options{Shards: 2}))
+			f.awaitShares([]*replica{a, b}, 1, 1)
+			assert.Equal(t, c.times, a.faults.Injected())
+		})
+	}
+}
+
+func TestAShutdownDoesNotWaitForAReleaseThatFails(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, clustertest.Shared(t), 10*time.Minute)
+	a := f.run(f.prepare("a", tenantry.Options{Shards: 2}))
+	a.faults.Inject(faults.Hold(nil), faults.Path("-shard-"))
+	f.run(f.prepare("b", tenantry.Options{Shards: 2}))
+	clustertest.Eventually(t, "the release has begun", func() bool { return a.faults.Injected() > 0 })
+	stopped := make(chan error, 1)
+	go func() { stopped <- a.stop() }()
+	assert.NoError(t, clustertest.Receive(t, "the end of Run", stopped))
+}
+
 // blockHandlers gives each tenant an object, and r a handler that ignores its
 // context until release is called.
 func blockHandlers(f *fleet, r *replica) (entered *sync.WaitGroup, release func()) {

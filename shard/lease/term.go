@@ -9,11 +9,8 @@ import (
 
 	"github.com/go-logr/logr"
 	coordinationv1 "k8s.io/api/coordination/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection"
 
-	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/internal/leaseform"
 	"github.com/tenantry/tenantry/internal/part"
 	"github.com/tenantry/tenantry/leak"
@@ -87,7 +84,8 @@ func (t *term) check(s sighting) {
 	}
 }
 
-func (t *term) run() {
+// run is given the coordinator's context, which ends at shutdown.
+func (t *term) run(ctx context.Context) {
 	c := t.coordinator
 	defer t.done.Store(true) // the coordinator's next tick may then try again
 	defer t.end(nil)
@@ -104,7 +102,7 @@ func (t *term) run() {
 	t.lose(nil)
 	<-elected
 	// An elector's ReleaseOnCancel would do this before the work has stopped.
-	released := stopped && t.release()
+	released := stopped && t.release(ctx, lost == nil)
 	switch {
 	case !t.taken.Load():
 	case lost == nil && released:
@@ -191,26 +189,4 @@ func (t *term) stopWork() bool {
 	}
 	t.log.Error(nil, "Work overstays the hand-over, so the Lease is left to expire", "overstaying", names)
 	return false
-}
-
-// release frees the Lease under an optimistic lock, so it cannot blank a successor's.
-func (t *term) release() bool {
-	c := t.coordinator
-	ctx, cancel := c.lastRequest(t.work)
-	defer cancel()
-	for failures := 1; ; failures++ {
-		l, err := c.leases.Get(ctx, t.from.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) || err == nil && leaseform.Holder(l) != c.identity {
-			return failures > 1 // the answer to an earlier try may have been lost
-		}
-		if err == nil {
-			l.Spec.HolderIdentity = nil
-			if _, err = c.leases.Update(ctx, l, metav1.UpdateOptions{}); err == nil {
-				return true
-			}
-		}
-		if failures == 3 || !dispatch.Sleep(ctx, dispatch.Backoff(failures)) {
-			return false
-		}
-	}
 }
