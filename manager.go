@@ -3,6 +3,7 @@ package tenantry
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
@@ -55,7 +56,8 @@ func New(config *rest.Config, options Options) (*Manager, error) {
 	h := &host.Host{
 		Name: o.Name, NameIsExplicit: options.Name != "", WatchesNamespaces: selector != nil, Matches: discovery.Matcher(selector),
 		Shards: o.Shards, Workers: o.Workers, DrainTimeout: o.DrainTimeout,
-		Log: o.Logger, Scheme: o.Scheme, Metrics: metrics.New(), Ledger: &leak.Ledger{},
+		Registerer: o.Registerer, Log: o.Logger, Scheme: o.Scheme, Metrics: metrics.New(), Ledger: &leak.Ledger{},
+		Selection:  append([]string{o.Selector}, slices.Compact(slices.Sorted(slices.Values(o.Namespaces)))...),
 		Discovered: make(chan struct{}), Assigned: make(chan struct{}),
 		Sources: host.Sources{ByKey: map[string]host.Source{}},
 	}

@@ -3,12 +3,14 @@ package conditions
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,6 +20,7 @@ import (
 	"github.com/tenantry/tenantry/internal/discovery"
 	"github.com/tenantry/tenantry/internal/host"
 	"github.com/tenantry/tenantry/internal/kube"
+	"github.com/tenantry/tenantry/internal/pace"
 	"github.com/tenantry/tenantry/shard"
 )
 
@@ -25,6 +28,8 @@ const (
 	writers      = 8
 	writeTimeout = 15 * time.Second
 )
+
+var errUndone = errors.New("the condition keeps being undone, most likely by another process of this name with another selector or list")
 
 // Writer brings conditions in line with tenants. It works behind the lifecycle,
 // so a condition that cannot be written never blocks a tenant.
@@ -35,6 +40,8 @@ type Writer struct {
 	group     *dispatch.Group
 	lane      *dispatch.Lane
 	budget    *dispatch.Budget // its own: a missing right must not slow down the tenants' retries
+	pacer     *pace.Pacer[string, decision]
+	warning   rate.Sometimes
 
 	mu     sync.Mutex // guards writes
 	writes map[string]*write
@@ -55,7 +62,8 @@ type write struct {
 func NewWriter(h *host.Host, d *discovery.Discovery) *Writer {
 	w := &Writer{
 		host: h, discovery: d, loop: dispatch.NewLoop[string](), group: dispatch.NewGroup(),
-		budget: dispatch.NewBudget(), writes: map[string]*write{},
+		budget: dispatch.NewBudget(), pacer: pace.New[string, decision](), warning: rate.Sometimes{Interval: time.Minute},
+		writes: map[string]*write{},
 	}
 	w.lane = dispatch.NewPool(w.group, func(float64) {}).Lane(writers)
 	d.OnChange(w.Changed)
@@ -80,7 +88,7 @@ func (w *Writer) Changed(namespace string) { w.loop.Wake(namespace) }
 func (w *Writer) plan(namespace string) (discovery.Record, decision) {
 	record, known := w.discovery.Record(namespace)
 	standing := w.host.Table.Standing(namespace)
-	if !known || !standing.Owned {
+	if !known || !standing.Owned || w.host.Silent.Load() {
 		return record, decision{}
 	}
 	var tenant *shard.TenantStatus
@@ -112,6 +120,13 @@ func (w *Writer) visit(namespace string) time.Time {
 		if state == nil {
 			state = &write{writer: w, namespace: namespace}
 			w.writes[namespace] = state
+		}
+		if delay := w.pacer.Delay(namespace, d, time.Now()); delay > 0 {
+			state.retryAt = time.Now().Add(delay)
+			w.warning.Do(func() {
+				w.host.Log.Error(errUndone, "Slowing down the writes of the condition", "example", namespace, "name", w.host.Name)
+			})
+			return state.retryAt
 		}
 		state.busy = true
 		w.lane.Submit(state)
@@ -167,6 +182,7 @@ func (w *Writer) sync(namespace string) (outdated string, err error) {
 	if err != nil {
 		return "", err
 	}
+	w.pacer.Wrote(namespace, d, time.Now())
 	return record.ResourceVersion, nil
 }
 

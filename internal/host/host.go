@@ -8,9 +8,11 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tenantry/tenantry/dispatch"
@@ -67,6 +69,13 @@ type Host struct {
 	Discovered chan struct{}
 	// Assigned closes once this process has taken its first share of the shards.
 	Assigned chan struct{}
+
+	// Selection is the selector and the list that the process started with.
+	Selection []string
+	// Registerer is nil if the metrics go nowhere.
+	Registerer prometheus.Registerer
+	// Silent leaves the conditions to another process of this name.
+	Silent atomic.Bool
 
 	Sources Sources
 

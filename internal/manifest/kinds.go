@@ -9,6 +9,19 @@ import (
 
 const rbacGroup = "rbac.authorization.k8s.io"
 
+// The kinds that have rules of their own.
+var (
+	Namespace      = schema.GroupKind{Kind: "Namespace"}
+	ConfigMap      = schema.GroupKind{Kind: "ConfigMap"}
+	Secret         = schema.GroupKind{Kind: "Secret"}
+	Service        = schema.GroupKind{Kind: "Service"}
+	ServiceAccount = schema.GroupKind{Kind: "ServiceAccount"}
+	Job            = schema.GroupKind{Group: "batch", Kind: "Job"}
+	StatefulSet    = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
+	ClusterRole    = schema.GroupKind{Group: rbacGroup, Kind: "ClusterRole"}
+	Definition     = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
+)
+
 // clusterKinds lets a file be checked without a server. At run time the server's word counts.
 var clusterKinds = map[string][]string{
 	"":        {"ComponentStatus", "Namespace", "Node", "PersistentVolume"},
@@ -39,8 +52,9 @@ func BuiltIn(gvk schema.GroupVersionKind) bool {
 }
 
 // HoldsData reports whether deleting an object of this kind can destroy stored data.
+// Such an object is never deleted.
 func HoldsData(gk schema.GroupKind) bool {
-	return gk.Group == "" && (gk.Kind == "PersistentVolumeClaim" || gk.Kind == "PersistentVolume")
+	return gk == Definition || gk.Group == "" && (gk.Kind == "PersistentVolumeClaim" || gk.Kind == "PersistentVolume")
 }
 
 // IsRole reports whether gk is Role or ClusterRole.

@@ -25,6 +25,14 @@ const (
 	DigestAnnotation = "tenantry.io/digest"
 )
 
+// The marks on some.
+const (
+	// KeptLabel takes the place of the others on an object that was released. It names the install.
+	KeptLabel = "tenantry.io/kept"
+	// EntriesAnnotation names our entries in a list that is one field to the server, and that others add to.
+	EntriesAnnotation = "tenantry.io/entries"
+)
+
 // sampleTenant stands in for every tenant when names are checked.
 const sampleTenant = "n"
 
@@ -42,9 +50,14 @@ func errorAt(path, format string, args ...any) error {
 
 // Template is a checked manifest, with its variables still in place.
 type Template struct {
-	GVK    schema.GroupVersionKind
-	Name   string
-	Object *unstructured.Unstructured // read-only
+	GVK  schema.GroupVersionKind
+	Name string
+	// Source is the manifest with the annotations that make its Rules, and Object is
+	// what is written. Both are read-only.
+	Source, Object *unstructured.Unstructured
+	Rules
+	// Warnings are about things that are valid but seldom meant.
+	Warnings []*Error
 }
 
 // New checks a copy of obj, less the fields that a server sets. A fault in a field is an *Error.
@@ -54,7 +67,7 @@ func New(obj *unstructured.Unstructured) (Template, error) {
 		return Template{}, err
 	}
 	strip(obj)
-	t := Template{GVK: obj.GroupVersionKind(), Name: obj.GetName(), Object: obj}
+	t := Template{GVK: obj.GroupVersionKind(), Name: obj.GetName(), Source: obj, Object: obj.DeepCopy()}
 	if err := checkVariables(obj.Object, nil); err != nil {
 		return Template{}, err
 	}
@@ -63,7 +76,12 @@ func New(obj *unstructured.Unstructured) (Template, error) {
 			return Template{}, err
 		}
 	}
-	unstructured.RemoveNestedField(obj.Object, "metadata", "namespace")
+	if err := t.readRules(); err != nil {
+		return Template{}, err
+	}
+	t.warnOfReruns()
+	unstructured.RemoveNestedField(t.Source.Object, "metadata", "namespace")
+	unstructured.RemoveNestedField(t.Object.Object, "metadata", "namespace")
 	return t, nil
 }
 
@@ -98,7 +116,7 @@ func (t Template) CheckScope(namespaced bool) error {
 // Render returns the object for one tenant, without its namespace and marks.
 func (t Template) Render(namespace string) *unstructured.Unstructured {
 	fields, _ := expandAll(t.Object.Object, namespace).(map[string]any)
-	if t.GVK.GroupKind() == (schema.GroupKind{Kind: "Secret"}) {
+	if t.GVK.GroupKind() == Secret {
 		foldStringData(fields)
 	}
 	return &unstructured.Unstructured{Object: fields}
@@ -135,7 +153,7 @@ func (t Template) checkKind() error {
 		return errorAt("kind", "is missing; give one such as ServiceAccount")
 	case len(validation.IsDNS1035Label(strings.ToLower(t.GVK.Kind))) > 0:
 		return errorAt("kind", "%q is not the name of a kind; give one such as ServiceAccount", t.GVK.Kind)
-	case t.GVK.GroupKind() == schema.GroupKind{Kind: "Namespace"}:
+	case t.GVK.GroupKind() == Namespace:
 		return errorAt("kind", "a Namespace cannot be provisioned, because removing it would delete all that it holds; create it by other means")
 	}
 	return nil
@@ -204,6 +222,14 @@ func (t Template) checkBinding() error {
 		}
 	}
 	return nil
+}
+
+func (t *Template) warnOfReruns() {
+	path := []string{"spec", "ttlSecondsAfterFinished"}
+	if ttl, _, _ := unstructured.NestedFieldNoCopy(t.Object.Object, path...); ttl != nil && t.GVK.GroupKind() == Job {
+		t.Warnings = append(t.Warnings, &Error{path, fmt.Sprintf(
+			"%s is deleted when it has finished, and then created again, so it runs without end; remove the field, or use a CronJob", t)})
+	}
 }
 
 // RoleRef returns the role that a binding grants.

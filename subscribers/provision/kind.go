@@ -1,23 +1,27 @@
 package provision
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/internal/feed"
 	"github.com/tenantry/tenantry/internal/kube"
 	"github.com/tenantry/tenantry/internal/manifest"
 	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry/internal/provisioning/plan"
 	"github.com/tenantry/tenantry/internal/wire"
 )
 
@@ -25,36 +29,25 @@ import (
 // the first would turn every condition False at a restart that meets one unlucky request.
 const patience = 3
 
-// A kind is the view of our objects of one kind, in the shards that this process owns.
-// Only the server adds to it, never the reply to a write, so it may lag but cannot invent.
+// A kind follows our objects of one kind, in the shards that this process owns.
 type kind struct {
-	p         *provisioner
-	gvk       schema.GroupVersionKind
-	templates []manifest.Template // none if the kind is retired: in the record, but not in the config
-	stop      context.CancelFunc  // of a retired kind
+	p       *provisioner
+	gvk     schema.GroupVersionKind
+	retired bool
+	emptied atomic.Bool // it is retired, and no shard has objects of it
+	stop    context.CancelFunc
+	view    view
 
 	mu       sync.Mutex // guards the fields below
 	resource kube.Resource
 	feed     *feed.Feed
-	objects  store
-	loadedAt uint64 // the provisioner's generation when the last load began; 0 before the first
+	loadedAt uint64 // the generation in which the last load began; 0 before the first
 	err      error  // why the view is not being kept up
 	changed  chan struct{}
 }
 
-func (p *provisioner) newKind(gvk schema.GroupVersionKind) *kind {
-	return &kind{p: p, gvk: gvk, objects: newStore(), changed: make(chan struct{})}
-}
-
-func (k *kind) retired() bool { return len(k.templates) == 0 }
-
-func (k *kind) template(tenant, name string) (manifest.Template, bool) {
-	for _, t := range k.templates {
-		if manifest.Expand(t.Name, tenant) == name {
-			return t, true
-		}
-	}
-	return manifest.Template{}, false
+func newKind(p *provisioner, gvk schema.GroupVersionKind) *kind {
+	return &kind{p: p, gvk: gvk, view: view{store: newStore()}, changed: make(chan struct{})}
 }
 
 // notServed reports whether err says that a kind does not exist, and so has no objects.
@@ -64,11 +57,10 @@ func notServed(err error) bool {
 
 // run waits for the server to know the kind, and then follows it until ctx ends.
 func (k *kind) run(ctx context.Context) {
-	h := k.p.host
 	for failures := 1; ; failures++ {
-		resource, err := h.Client.Resolve(ctx, k.gvk)
+		resource, err := k.resolve(ctx)
 		if err == nil {
-			f := h.Feeds.New(k.query(resource, feed.JSON), k)
+			f := k.p.host.Feeds.New(k.query(resource, feed.JSON), k)
 			k.update(func() { k.resource, k.feed, k.err = resource, f, nil })
 			f.Run(ctx)
 			return
@@ -82,14 +74,58 @@ func (k *kind) run(ctx context.Context) {
 	}
 }
 
-func (k *kind) query(resource kube.Resource, form feed.Form) feed.Query {
-	return feed.Query{
-		Source: "provision/" + resource.GroupResource().String(), Resource: resource,
-		Labels: manifest.OwnerLabel + "=" + k.p.host.Name, Form: form,
+// resolve takes any version for a retired kind, since the recorded one may have gone.
+func (k *kind) resolve(ctx context.Context) (kube.Resource, error) {
+	resource, err := k.p.host.Client.Resolve(ctx, k.gvk)
+	if !k.retired || !notServed(err) {
+		return resource, err
 	}
+	versions, askErr := k.versions(ctx)
+	if askErr != nil || len(versions) == 0 {
+		return resource, errors.Join(askErr, err)
+	}
+	return k.p.host.Client.Resolve(ctx, k.gvk.GroupKind().WithVersion(versions[0]))
 }
 
-// update changes the view's state and wakes those who wait for it.
+// versions asks the server afresh in which versions it has the kind.
+func (k *kind) versions(ctx context.Context) (versions []string, err error) {
+	var group metav1.APIGroup
+	if k.gvk.Group == "" {
+		return nil, nil
+	}
+	if err := get(ctx, k.p, &group, "/apis", k.gvk.Group); err != nil && !notServed(err) {
+		return nil, err
+	}
+	for _, version := range group.Versions {
+		var list metav1.APIResourceList
+		if err := get(ctx, k.p, &list, "/apis", version.GroupVersion); err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Kind == k.gvk.Kind }) {
+			versions = append(versions, version.Version)
+		}
+	}
+	return versions, nil
+}
+
+func get[T any](ctx context.Context, p *provisioner, into *T, path ...string) error {
+	result := p.objects.Get().AbsPath(path...).Do(ctx)
+	raw, _ := result.Raw()
+	if err := result.Error(); err != nil {
+		return err
+	}
+	return json.Unmarshal(raw, into)
+}
+
+func sourceName(resource kube.Resource) string {
+	return "provision/" + resource.GroupResource().String()
+}
+
+func (k *kind) query(resource kube.Resource, form feed.Form) feed.Query {
+	return feed.Query{Source: sourceName(resource), Resource: resource, Labels: manifest.OwnerLabel + "=" + k.p.install.Name, Form: form}
+}
+
+// update changes the kind's state and wakes those who wait for it.
 func (k *kind) update(change func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -105,7 +141,7 @@ func (k *kind) setErr(err error) {
 		return
 	}
 	if err != nil {
-		k.p.log.Error(err, "cannot follow a provisioned kind; retrying", "kind", k.gvk.Kind, "apiVersion", k.gvk.GroupVersion().String())
+		k.p.log.Error(err, "Cannot follow a provisioned kind; retrying", "kind", k.gvk.Kind, "apiVersion", k.gvk.GroupVersion().String())
 	}
 	k.p.recheckAll()
 }
@@ -143,77 +179,40 @@ func (k *kind) reload() {
 	}
 }
 
-func (k *kind) located() kube.Resource {
+func (k *kind) located() (resource kube.Resource, resolved bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.resource
+	return k.resource, k.feed != nil
 }
 
-// of returns a tenant's objects by name.
-func (k *kind) of(tenant string) map[string]summary {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.objects.of(tenant)
-}
-
-// tenants returns the namespaces that have an object which could be deleted.
-func (k *kind) tenants() []string {
-	if manifest.HoldsData(k.gvk.GroupKind()) {
+// read returns nil for an object that is not ours, or of another replica's shard. Those are
+// not decoded, if the namespace shows.
+func (k *kind) read(o *wire.Object) *plan.Live {
+	if len(o.Namespace) > 0 && !k.p.host.Owns(string(o.Namespace)) {
 		return nil
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.objects.tenants()
-}
-
-// forget drops an object that we deleted, so that it is not deleted again while the watch lags.
-func (k *kind) forget(tenant, name string, uid types.UID) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.objects.byTenant[tenant][name].uid == uid {
-		k.objects.remove(tenant, name)
+	live, err := plan.Observe(k.p.install.Name, k.gvk.GroupKind(), bytes.Clone(o.Raw))
+	if err != nil {
+		k.p.log.Error(err, "Skipping an object", "namespace", string(o.Namespace), "name", string(o.Name))
+		return nil
 	}
-}
-
-func (k *kind) forgetTenant(tenant string) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for name := range k.objects.byTenant[tenant] {
-		k.objects.remove(tenant, name)
+	if !live.Ours || live.Tenant == "" || !k.p.host.Owns(live.Tenant) {
+		return nil
 	}
-}
-
-// read summarizes an object of an owned shard. Those of other shards are not decoded, if the namespace shows.
-func (k *kind) read(o *wire.Object) (s summary, owned bool) {
-	if len(o.Namespace) > 0 && !k.p.host.Owns(string(o.Namespace)) {
-		return summary{}, false
-	}
-	var live unstructured.Unstructured
-	if err := kjson.Unmarshal(o.Raw, &live.Object); err != nil {
-		k.p.log.Error(err, "skipping an object that cannot be decoded", "kind", k.gvk.Kind, "namespace", string(o.Namespace), "name", string(o.Name))
-		return summary{}, false
-	}
-	s = k.summarize(&live)
-	return s, s.tenant != "" && k.p.host.Owns(s.tenant)
+	return live
 }
 
 // Event implements feed.Sink. Losing the owner label also arrives as a delete.
 func (k *kind) Event(deleted bool, o *wire.Object) {
-	s, owned := k.read(o)
-	namespace, name := string(o.Namespace), string(o.Name)
-	k.mu.Lock()
-	previous := k.objects.remove(namespace, name)
-	if owned && s.ours && !deleted {
-		k.objects.put(namespace, name, s)
+	e := event{namespace: string(o.Namespace), name: string(o.Name), uid: types.UID(o.UID), version: string(o.ResourceVersion), deleted: deleted}
+	if !deleted {
+		e.live = k.read(o)
 	}
-	k.mu.Unlock()
-
-	if previous != "" && previous != s.tenant {
-		k.p.noticed(previous, summary{})
+	for _, namespace := range k.view.apply(e) {
+		k.p.noticed(namespace)
 	}
-	if owned {
-		s.intact = s.intact && !deleted
-		k.p.noticed(s.tenant, s)
+	if k.retired {
+		k.p.sweeper.wake()
 	}
 }
 
@@ -231,7 +230,7 @@ func (k *kind) Health(h part.Health) {
 
 // Load implements feed.Sink.
 func (k *kind) Load() feed.Load {
-	return &load{kind: k, generation: k.p.generation.Load(), objects: newStore()}
+	return &load{kind: k, generation: k.p.kinds.generation.Load(), objects: newStore()}
 }
 
 type load struct {
@@ -241,15 +240,16 @@ type load struct {
 }
 
 func (l *load) Add(o *wire.Object) {
-	if s, owned := l.kind.read(o); owned && s.ours {
-		l.objects.put(string(o.Namespace), string(o.Name), s)
+	if live := l.kind.read(o); live != nil {
+		l.objects.put(live)
 	}
 }
 
-func (l *load) Commit(string) {
+func (l *load) Commit(version string) {
 	k := l.kind
+	k.view.replace(l.objects, version)
 	var awaited bool
-	k.update(func() { awaited, k.objects, k.loadedAt = k.loadedAt == 0 && !k.retired(), l.objects, l.generation })
+	k.update(func() { awaited, k.loadedAt = k.loadedAt == 0 && !k.retired, l.generation })
 	if awaited {
 		k.p.sweeper.wake()
 		return

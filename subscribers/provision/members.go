@@ -4,123 +4,112 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
-const (
-	// rememberLeaves is far longer than a write can be in flight, or a watch lag behind.
-	rememberLeaves = 5 * time.Minute
-	// repairBurst is how many times over a tenant's objects are repaired before repairs slow to one a second.
-	repairBurst = 20
-)
+// rememberLeaves is far longer than a write can be in flight, or a watch lag behind.
+const rememberLeaves = 5 * time.Minute
 
 // A member is a tenant that the lifecycle has handed to us. Its calls never overlap, so it needs no lock.
 type member struct {
-	name       string
 	uid        types.UID
 	shard      int
 	generation uint64 // views loaded in it or later hold the shard's objects
-
-	known         map[ref]types.UID // the objects that were seen to be ours
-	distrustViews bool              // they may still show what the last membership deleted
-	repairs       *rate.Limiter     // bounds a fight with another controller
+	known      map[plan.Key]types.UID
+	since      time.Time // it joined, or began to leave
+	leaving    bool
 }
 
-func (m *member) mayWrite() bool { return m.repairs.Tokens() >= 1 }
-func (m *member) wrote()         { m.repairs.Allow() }
+// members keeps the lifecycle and the sweeper out of each other's namespaces.
+type members struct {
+	mu       sync.Mutex // guards all below
+	byName   map[string]*member
+	sweeping map[string]chan struct{} // each closes when its namespace is swept
+	left     map[string]time.Time     // the namespaces that were seen to leave
+	takenAt  map[int]uint64           // the generation in which each shard was taken
+}
+
+func newMembers() *members {
+	return &members{byName: map[string]*member{}, sweeping: map[string]chan struct{}{}, left: map[string]time.Time{}, takenAt: map[int]uint64{}}
+}
 
 // join returns the tenant's member, once no sweep is at work in its namespace.
-func (p *provisioner) join(ctx context.Context, t part.Tenant) (*member, error) {
-	p.mu.Lock()
-	m := p.members[t.Name]
+func (all *members) join(ctx context.Context, t part.Tenant) (*member, error) {
+	all.mu.Lock()
+	m := all.byName[t.Name]
 	if m == nil || m.uid != t.UID {
-		_, justLeft := p.left[t.Name]
-		m = &member{
-			name: t.Name, uid: t.UID, shard: t.Shard, generation: max(p.takenAt[t.Shard], 1),
-			known: map[ref]types.UID{}, distrustViews: justLeft,
-			repairs: rate.NewLimiter(1, repairBurst*len(p.templates)),
-		}
-		p.members[t.Name] = m
+		m = &member{uid: t.UID, shard: t.Shard, generation: max(all.takenAt[t.Shard], 1), known: map[plan.Key]types.UID{}, since: time.Now()}
+		all.byName[t.Name] = m
+		delete(all.left, t.Name)
 	}
-	swept := p.sweeping[t.Name]
-	p.mu.Unlock()
+	swept := all.sweeping[t.Name]
+	all.mu.Unlock()
 	if swept != nil {
-		m.distrustViews = true
 		select {
 		case <-swept:
 		case <-ctx.Done():
-			return m, context.Cause(ctx)
+			return nil, context.Cause(ctx)
 		}
 	}
 	return m, nil
 }
 
 // release ends a membership. left says that the namespace was seen to leave, rather than to move.
-func (p *provisioner) release(name string, left bool) {
-	p.mu.Lock()
-	delete(p.members, name)
+func (all *members) release(name string, left bool) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	delete(all.byName, name)
 	if left {
-		p.left[name] = time.Now()
+		all.left[name] = time.Now()
 	}
-	p.mu.Unlock()
-	p.sweeper.wake()
 }
 
-// claim reserves a namespace for the sweep, unless it is a member. The sweep calls done when it has finished.
-func (p *provisioner) claim(name string) (done func(deleted bool), ok bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.members[name] != nil {
+// reserve keeps a namespace for the sweep until done is called, unless it is a member.
+func (all *members) reserve(name string) (done func(), ok bool) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.byName[name] != nil {
 		return nil, false
 	}
 	swept := make(chan struct{})
-	p.sweeping[name] = swept
-	return func(deleted bool) {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if delete(p.sweeping, name); deleted {
-			p.left[name] = time.Now()
-		}
+	all.sweeping[name] = swept
+	return func() {
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		delete(all.sweeping, name)
 		close(swept)
 	}, true
 }
 
-// took notes that the views lack a shard's objects until they are loaded again.
-func (p *provisioner) took(shard int) {
-	p.mu.Lock()
-	p.takenAt[shard] = p.generation.Add(1)
-	maps.DeleteFunc(p.members, func(_ string, m *member) bool { return m.shard == shard })
-	p.mu.Unlock()
-	for _, k := range p.allKinds() {
-		k.reload()
-	}
+// seenToLeave returns those of the strays that were, and forgets old leaves of other namespaces.
+func (all *members) seenToLeave(strays map[string]bool) map[string]time.Time {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	maps.DeleteFunc(all.left, func(name string, at time.Time) bool { return !strays[name] && time.Since(at) > rememberLeaves })
+	return maps.Clone(all.left)
 }
 
-// noticed hands a changed object to whoever is responsible for its namespace.
-func (p *provisioner) noticed(tenant string, s summary) {
-	p.mu.Lock()
-	m := p.members[tenant]
-	p.mu.Unlock()
-	switch {
-	case m == nil:
-		p.sweeper.wake()
-	case !s.intact || s.deleting || s.namespaceUID != m.uid:
-		p.host.Poke(tenant, p.part)
-	}
+func (all *members) took(shard int, generation uint64) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.takenAt[shard] = generation
+	maps.DeleteFunc(all.byName, func(_ string, m *member) bool { return m.shard == shard })
 }
 
-// recheckAll has every member compared with the views, which costs no request.
-func (p *provisioner) recheckAll() {
-	p.mu.Lock()
-	names := slices.Collect(maps.Keys(p.members))
-	p.mu.Unlock()
-	for _, name := range names {
-		p.host.Poke(name, p.part)
-	}
-	p.sweeper.wake()
+func (all *members) has(name string) bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return all.byName[name] != nil
+}
+
+func (all *members) names() []string {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return slices.Collect(maps.Keys(all.byName))
 }

@@ -11,16 +11,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/dynamic"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -28,8 +25,9 @@ import (
 
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/internal/host"
-	"github.com/tenantry/tenantry/internal/manifest"
+	"github.com/tenantry/tenantry/internal/pace"
 	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
 // Name is the subscriber's name, in snapshots, conditions and metrics.
@@ -42,12 +40,36 @@ type Options struct {
 	Objects []*unstructured.Unstructured
 	// KeepOnLeave leaves the objects in place when a namespace stops being a tenant.
 	KeepOnLeave bool
-	// Namespace holds the ConfigMap that records the kinds in use. It defaults to
-	// the manager's coordination namespace, then the Pod's own, then "default".
+	// Namespace holds the record: a ConfigMap with the kinds in use and the deletions that
+	// are held. It defaults to the manager's coordination namespace, then the Pod's own,
+	// then "default".
 	Namespace string
 	// ForceSweep allows the two deletions that are otherwise held as likely mistakes: of
 	// everything, because Objects is empty, and from most namespaces, because they left unseen.
 	ForceSweep bool
+	// MaxDeletes bounds the deletes in one hour, over all replicas. More are held until
+	// "tenantry approve". Zero is no limit, and a negative number holds every delete.
+	MaxDeletes int
+}
+
+// A provisioner has four kinds of worker. The lifecycle calls it for tenants, the sweeper
+// clears namespaces that are not, each kind follows its watch, and the record has a loop.
+// The first two only gather a plan's input: package plan decides, and a writer acts.
+type provisioner struct {
+	host    *host.Host
+	log     logr.Logger
+	install *plan.Install
+	part    *part.Part
+
+	objects rest.Interface
+	core    typedcorev1.CoreV1Interface
+	pacer   *pace.Pacer[target, write]
+
+	kinds   *kinds
+	members *members
+	record  *record
+	gate    *gate
+	sweeper *sweeper
 }
 
 // Register subscribes provisioning to mgr, ahead of the caches. mgr needs an explicit
@@ -57,28 +79,35 @@ func Register(mgr *tenantry.Manager, opts Options) error {
 	if !h.NameIsExplicit {
 		return errors.New("provisioning needs an explicit Options.Name, since installs of one name prune each other's objects")
 	}
-	p := &provisioner{
-		host: h, log: h.Log.WithName(Name), options: opts,
-		members: map[string]*member{}, sweeping: map[string]chan struct{}{},
-		left: map[string]time.Time{}, takenAt: map[int]uint64{},
-	}
-	p.generation.Store(1)
-	p.sweeper = &sweeper{p: p, woken: make(chan struct{}, 1), held: map[string]bool{}}
-	p.record = &record{p: p, namespace: opts.Namespace, name: manifest.RecordName(h.Name), settled: make(chan struct{})}
-	if opts.Namespace == "" {
-		p.record.namespace = cmp.Or(h.CoordinationNamespace, ownNamespace())
-	} else if faults := validation.IsDNS1123Label(opts.Namespace); len(faults) > 0 {
+	if faults := validation.IsDNS1123Label(opts.Namespace); opts.Namespace != "" && len(faults) > 0 {
 		return fmt.Errorf("provision: Namespace %q: %s", opts.Namespace, faults[0])
 	}
-	if err := errors.Join(p.compile(opts.Objects), p.connect(mgr.RESTConfig())); err != nil {
+	install, err := plan.Compile(h.Name, opts.Objects, opts.KeepOnLeave)
+	p := &provisioner{host: h, log: h.Log.WithName(Name), install: install, pacer: pace.New[target, write](), members: newMembers()}
+	if err := errors.Join(err, p.connect(mgr.RESTConfig())); err != nil {
 		return fmt.Errorf("provision: %w", err)
 	}
+	p.kinds = newKinds(p)
+	p.record = newRecord(p, cmp.Or(opts.Namespace, h.CoordinationNamespace, ownNamespace()))
+	p.gate = newGate(p, plan.Gate{Config: install.Config(h.Selection, opts.MaxDeletes), Empty: len(install.Templates) == 0, Force: opts.ForceSweep})
+	p.sweeper = newSweeper(p)
 
-	p.part = &part.Part{Name: Name, Stage: part.Grant, Start: p.reconcile, Resync: p.reconcile, Stop: p.stop, AlwaysStop: true}
+	p.part = &part.Part{Name: Name, Stage: part.Grant, Start: p.reconcile, Resync: p.reconcile, Stop: p.remove, AlwaysStop: true}
 	if err := h.AddPart(p.part); err != nil {
 		return err
 	}
-	h.Ledger.Open(p.entries)
+	if h.Registerer != nil {
+		held := prometheus.GaugeOpts{Name: "tenantry_provision_held_deletions", Help: "Deletions in this replica's shards that wait for approval."}
+		if err := h.Registerer.Register(prometheus.NewGaugeFunc(held, func() float64 { return float64(p.gate.total()) })); err != nil {
+			return fmt.Errorf("provision: cannot register metrics: %w", err)
+		}
+	}
+	for _, t := range install.Templates {
+		for _, warning := range t.Warnings {
+			p.log.Info("Check a manifest", "object", t.String(), "warning", warning.Error())
+		}
+	}
+	h.Ledger.Open(p.kinds.entries)
 	h.OnTake(p.took)
 	h.Go(p.run)
 	return nil
@@ -89,63 +118,8 @@ func ownNamespace() string {
 	return cmp.Or(strings.TrimSpace(string(name)), metav1.NamespaceDefault)
 }
 
-// A provisioner has three kinds of worker. The lifecycle calls reconcile and stop for
-// tenants, the sweeper clears namespaces that are not, and each kind follows its watch.
-type provisioner struct {
-	host      *host.Host
-	log       logr.Logger
-	options   Options
-	templates []manifest.Template // in the order to apply
-	wanted    map[schema.GroupKind]*kind
-	objects   dynamic.Interface
-	core      typedcorev1.CoreV1Interface
-	part      *part.Part
-	record    *record
-	sweeper   *sweeper
-
-	generation atomic.Uint64 // grows with each shard taken
-
-	mu       sync.Mutex // guards the fields below; never held during a request
-	kinds    []*kind    // wanted and retired; replaced, never changed in place
-	members  map[string]*member
-	sweeping map[string]chan struct{} // each closes when its namespace is swept
-	left     map[string]time.Time     // the namespaces that were cleared of late
-	takenAt  map[int]uint64           // the generation in which each shard was taken
-}
-
-func (p *provisioner) compile(objects []*unstructured.Unstructured) error {
-	p.wanted = map[schema.GroupKind]*kind{}
-	for i, obj := range objects {
-		t, err := manifest.New(obj)
-		if err != nil {
-			return fmt.Errorf("object at index %d: %w", i, err)
-		}
-		if slices.ContainsFunc(p.templates, t.Same) {
-			return fmt.Errorf("object at index %d: %s is listed twice; rename or remove one", i, t)
-		}
-		k := p.wanted[t.GVK.GroupKind()]
-		if k == nil {
-			k = p.newKind(t.GVK)
-			p.wanted[t.GVK.GroupKind()], p.kinds = k, append(p.kinds, k)
-		} else if k.gvk != t.GVK {
-			return fmt.Errorf("object at index %d: %s is %s, but an earlier one is %s; use one version for each kind", i, t, t.GVK.Version, k.gvk.Version)
-		}
-		p.templates, k.templates = append(p.templates, t), append(k.templates, t)
-	}
-	slices.SortStableFunc(p.templates, func(a, b manifest.Template) int { return cmp.Compare(rank(a.GVK), rank(b.GVK)) })
-	return nil
-}
-
-// rank puts roles before their bindings, which the server checks against them.
-func rank(gvk schema.GroupVersionKind) int {
-	if manifest.IsRole(gvk.GroupKind()) {
-		return 0
-	}
-	return 1
-}
-
 func (p *provisioner) connect(config *rest.Config) (err error) {
-	if p.objects, err = dynamic.NewForConfig(config); err != nil {
+	if p.objects, err = rest.UnversionedRESTClientFor(dynamic.ConfigFor(config)); err != nil {
 		return err
 	}
 	p.core, err = typedcorev1.NewForConfig(config)
@@ -160,51 +134,32 @@ func (p *provisioner) run(ctx context.Context) {
 	}
 	var workers sync.WaitGroup
 	defer workers.Wait()
-	for _, k := range p.wanted {
-		workers.Go(func() { k.run(ctx) })
-	}
+	p.kinds.start(ctx, &workers)
 	workers.Go(func() { p.sweeper.run(ctx) })
-	p.record.run(ctx, func(k *kind) {
-		ctx, stop := context.WithCancel(ctx)
-		k.stop = stop
-		workers.Go(func() { k.run(ctx) })
-	})
+	p.record.run(ctx)
 }
 
-func (p *provisioner) holdsEverything() bool { return len(p.templates) == 0 && !p.options.ForceSweep }
-
-func (p *provisioner) refTo(t manifest.Template, tenant string) ref {
-	return ref{p.wanted[t.GVK.GroupKind()], manifest.Expand(t.Name, tenant)}
-}
-
-func (p *provisioner) allKinds() []*kind {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.kinds
-}
-
-// addRetired returns a new view for a kind in the record, or nil if it has one.
-func (p *provisioner) addRetired(gvk schema.GroupVersionKind) *kind {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if slices.ContainsFunc(p.kinds, func(k *kind) bool { return k.gvk.GroupKind() == gvk.GroupKind() }) {
-		return nil
+// took notes that the views lack a shard's objects until they are loaded again.
+func (p *provisioner) took(shard int) {
+	p.members.took(shard, p.kinds.generation.Add(1))
+	for _, k := range p.kinds.all() {
+		k.reload()
 	}
-	k := p.newKind(gvk)
-	p.kinds = append(slices.Clip(p.kinds), k)
-	return k
 }
 
-func (p *provisioner) dropRetired(kinds []*kind) {
-	if len(kinds) == 0 {
-		return
+// noticed hands a namespace in which something has changed to whoever is responsible for it.
+func (p *provisioner) noticed(namespace string) {
+	if p.members.has(namespace) {
+		p.host.Poke(namespace, p.part)
+	} else {
+		p.sweeper.wake()
 	}
-	p.mu.Lock()
-	p.kinds = slices.DeleteFunc(slices.Clone(p.kinds), func(k *kind) bool { return slices.Contains(kinds, k) })
-	p.mu.Unlock()
-	for _, k := range kinds {
-		k.stop()
-		p.log.Info("no longer following a kind that left the config", "kind", k.gvk.Kind)
+}
+
+// recheckAll has every namespace planned again, which costs no request where nothing is due.
+func (p *provisioner) recheckAll() {
+	for _, name := range p.members.names() {
+		p.host.Poke(name, p.part)
 	}
-	p.recheckAll()
+	p.sweeper.wake()
 }

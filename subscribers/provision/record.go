@@ -4,45 +4,79 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"github.com/tenantry/tenantry/dispatch"
-	"github.com/tenantry/tenantry/internal/kube"
 	"github.com/tenantry/tenantry/internal/manifest"
+	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
 const (
-	recordKey = "kinds"
-	// recordEvery brings back a record that was deleted.
-	recordEvery    = 10 * time.Minute
+	// The record is polled, since watching it would take another right. That finds an
+	// approval, a newer config, and a record that was deleted.
+	pollEvery       = 5 * time.Second
+	pollWhileHeld   = time.Second
+	pollIfNotNeeded = 10 * time.Minute
+
+	// recently bounds the age of a read that will do for a new tenant, and the wait for a read.
+	recently       = time.Second
 	requestTimeout = 30 * time.Second
+	// conflicts bounds the rounds of read and conditional write in one sync.
+	conflicts = 16
 )
 
-var errNotARecord = errors.New(`it exists but has no key "` + recordKey + `", and is left alone`)
-
-// The record is a ConfigMap that lists the kinds in use, one "apiVersion Kind" a line.
-// Without it, nobody would look for the objects of a kind that has left the config.
+// record keeps a plan.Record in a ConfigMap. One loop does all its requests, so the changes
+// that many tenants ask for at once share one read and one write.
 type record struct {
 	p               *provisioner
 	namespace, name string
+	asks            chan ask
+	settled         chan struct{} // closed once tenants need wait no longer
+	flushed         sync.Once
 
-	settled chan struct{} // closed once tenants need wait no longer
-	mu      sync.Mutex    // guards err
-	err     error         // why they may not go on yet
+	// Used by the loop alone.
+	claim    plan.Claim
+	version  string // of the ConfigMap that last came from
+	failures int    // in a row
+	reported string
+
+	mu         sync.Mutex   // guards all below
+	last       *plan.Record // replaced, never changed
+	readAt     time.Time
+	superseded bool
+	err        error // why tenants may not go on yet
+}
+
+// An ask is a change that waits for the next sync. edit may be nil, and may be called several times.
+type ask struct {
+	edit func(*plan.Record)
+	done chan error
+}
+
+// An edition changes whenever a held request may get another answer.
+type edition struct {
+	generation int
+	approvedAt int64
+	volatile   bool
+	keeping    bool
+	suspicious bool
+}
+
+func editionOf(r *plan.Record) edition {
+	return edition{r.Generation, r.ApprovedAt.UnixNano(), r.Volatile, r.Keeping, r.Suspicion != ""}
+}
+
+func newRecord(p *provisioner, namespace string) *record {
+	return &record{
+		p: p, namespace: namespace, name: manifest.RecordName(p.install.Name),
+		asks: make(chan ask), settled: make(chan struct{}), last: &plan.Record{},
+	}
 }
 
 func (r *record) String() string { return r.namespace + "/" + r.name }
 
-// await returns nil once the configured kinds are on record, or the server has refused to store them.
+// await returns nil once this config is on record, or the server has refused to store it.
 func (r *record) await(ctx context.Context) error {
 	select {
 	case <-r.settled:
@@ -54,122 +88,128 @@ func (r *record) await(ctx context.Context) error {
 	return r.err
 }
 
-// run keeps the record until ctx ends. It calls follow for each retired kind that it finds.
-func (r *record) run(ctx context.Context, follow func(*kind)) {
+func (r *record) latest() *plan.Record {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.last
+}
+
+// standing returns an error while a newer config has taken over.
+func (r *record) standing() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.superseded {
+		return nil
+	}
+	return fmt.Errorf("another process named %s has started with a newer config, so %w; stop this one, or restart it to make its config the newest",
+		r.p.install.Name, plan.ErrStop)
+}
+
+// change returns nil once edit has been applied to the record as it is now, and that is stored.
+func (r *record) change(ctx context.Context, edit func(*plan.Record)) error {
+	a := ask{edit, make(chan error, 1)}
+	select {
+	case r.asks <- a:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	select {
+	case err := <-a.done:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// refresh reads the record, unless a recent read will do. Only deletes wait for a record that is slow.
+func (r *record) refresh(ctx context.Context, recentWillDo bool) {
+	r.mu.Lock()
+	age := time.Since(r.readAt)
+	r.mu.Unlock()
+	if recentWillDo && age < recently {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, recently)
+	defer cancel()
+	_ = r.change(ctx, nil) // the loop reports a failure
+}
+
+// flush restores a record that was deleted just before a shutdown.
+func (r *record) flush(ctx context.Context) {
+	r.flushed.Do(func() {
+		if len(r.latest().Kinds) > 0 {
+			r.refresh(ctx, false)
+		}
+	})
+}
+
+func (r *record) run(ctx context.Context) {
 	settle := sync.OnceFunc(func() { close(r.settled) })
+	poll := time.NewTimer(pollEvery)
+	defer poll.Stop()
+	var asks []ask
 	var passed bool
-	var reported string
-	for round := 1; ; round++ {
-		err := r.sync(ctx, follow)
+	var due time.Time
+	for {
+		polling := len(asks) == 0
+		err := r.sync(ctx, asks)
+		for _, a := range asks {
+			a.done <- errors.Join(err, r.standing())
+		}
 		if ctx.Err() != nil {
 			return
 		}
-		refused := isRefusal(err)
-		// An install that provisions nothing is not asked to have the right.
-		unneeded := refused && len(r.p.templates) == 0 && !r.p.options.ForceSweep
-		if err != nil {
-			err = fmt.Errorf("cannot keep the record of provisioned kinds in ConfigMap %s: %w", r, err)
-		}
-		if err != nil && !unneeded && (refused || round >= patience) && err.Error() != reported {
-			reported = err.Error()
-			r.p.log.Error(err, "a kind that leaves the config cannot be pruned without the record; check its namespace and the rights there")
-		}
-		if passed = passed || err == nil || refused; passed || round >= patience {
+		passed = passed || err == nil
+		if passed || r.failures >= patience {
 			r.mu.Lock()
-			if r.err = err; passed {
-				r.err = nil
+			r.err = nil
+			if !passed {
+				r.err = err
 			}
 			r.mu.Unlock()
 			settle()
 		}
-
-		delay := dispatch.Backoff(round)
-		if (err == nil || unneeded) && !slices.ContainsFunc(r.p.allKinds(), (*kind).retired) {
-			delay = recordEvery
+		delay := pollWhileHeld // soon enough to log what the asks have come to hold
+		if polling {
+			delay = r.pause(err)
 		}
-		if !dispatch.Sleep(ctx, delay) {
+		if next := time.Now().Add(delay); polling || next.Before(due) {
+			due = next
+			poll.Reset(delay)
+		}
+		select {
+		case <-ctx.Done():
 			return
+		case <-poll.C:
+			asks = nil
+		case a := <-r.asks:
+			asks = r.waiting(a)
 		}
 	}
 }
 
-// isRefusal tells an answer that waiting will not change from a passing fault.
-func isRefusal(err error) bool {
-	code := kube.Code(err)
-	return code == http.StatusForbidden || code == http.StatusNotFound || errors.Is(err, errNotARecord)
+func (r *record) pause(err error) time.Duration {
+	switch held := r.p.gate.review(); {
+	case err != nil:
+		return dispatch.Backoff(r.failures)
+	case r.notNeeded() && r.latest().Volatile:
+		return pollIfNotNeeded
+	case held:
+		return pollWhileHeld
+	}
+	return pollEvery
 }
 
-func (r *record) sync(ctx context.Context, follow func(*kind)) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	client := r.p.core.ConfigMaps(r.namespace)
-	stored, err := client.Get(ctx, r.name, metav1.GetOptions{})
-	missing := apierrors.IsNotFound(err)
-	if missing {
-		stored = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: r.name}, Data: map[string]string{recordKey: ""}}
-	} else if err != nil {
-		return err
-	}
-	text, ok := stored.Data[recordKey]
-	if !ok {
-		return errNotARecord
-	}
+// notNeeded is true for an install that provisions nothing, which is not asked to have the rights.
+func (r *record) notNeeded() bool { return len(r.p.kinds.all()) == 0 }
 
-	listed, lines := parseRecord(text)
-	for _, gvk := range listed {
-		if k := r.p.addRetired(gvk); k != nil {
-			follow(k)
+func (r *record) waiting(first ask) []ask {
+	for asks := []ask{first}; ; {
+		select {
+		case a := <-r.asks:
+			asks = append(asks, a)
+		default:
+			return asks
 		}
 	}
-	var finished []*kind
-	for _, k := range r.p.allKinds() {
-		switch {
-		case k.retired() && r.finished(ctx, k, slices.Contains(listed, k.gvk)):
-			finished = append(finished, k)
-		case !manifest.HoldsData(k.gvk.GroupKind()):
-			lines = append(lines, k.gvk.GroupVersion().String()+" "+k.gvk.Kind+"\n")
-		}
-	}
-	slices.Sort(lines)
-	switch stored.Data[recordKey] = strings.Join(lines, ""); {
-	case stored.Data[recordKey] == text:
-	case missing:
-		_, err = client.Create(ctx, stored, metav1.CreateOptions{FieldManager: r.p.host.Name})
-	default:
-		_, err = client.Update(ctx, stored, metav1.UpdateOptions{FieldManager: r.p.host.Name})
-	}
-	if err == nil {
-		r.p.dropRetired(finished)
-	}
-	return err
-}
-
-// finished reports whether a retired kind has no objects left in any shard, or
-// cannot be read and has been struck from the record by hand.
-func (r *record) finished(ctx context.Context, k *kind, listed bool) bool {
-	loaded, err := k.state(1)
-	if err != nil {
-		return !listed
-	}
-	if !loaded || len(k.tenants()) > 0 {
-		return false
-	}
-	tenants := map[string]bool{}
-	return k.census(ctx, tenants) == nil && len(tenants) == 0
-}
-
-// parseRecord also returns the lines that it does not understand, so that they are kept.
-func parseRecord(text string) (kinds []schema.GroupVersionKind, others []string) {
-	for line := range strings.Lines(text) {
-		words := strings.Fields(line)
-		if len(words) == 0 {
-			continue
-		}
-		if gv, err := schema.ParseGroupVersion(words[0]); len(words) == 2 && err == nil && !strings.HasPrefix(words[0], "#") {
-			kinds = append(kinds, gv.WithKind(words[1]))
-		} else {
-			others = append(others, strings.TrimSpace(line)+"\n")
-		}
-	}
-	return kinds, others
 }

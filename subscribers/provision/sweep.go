@@ -2,6 +2,7 @@ package provision
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,25 +14,25 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantry/tenantry/dispatch"
-	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/manifest"
-	"github.com/tenantry/tenantry/internal/wire"
+	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
 const (
-	// smallSweep is the most namespaces that are swept without asking what share they are.
-	smallSweep = 5
 	// sweepPause lets a burst of events share one pass.
 	sweepPause   = 100 * time.Millisecond
 	sweepWorkers = 8
 )
 
-// The sweeper deletes the objects of strays: namespaces that have objects of ours and are
-// not tenants. They left while nobody owned their shard, or an apply landed after the leave.
+// The sweeper plans for strays: namespaces that have objects of ours and are not tenants. They
+// left while nobody owned their shard, their deletions were held, or an apply landed after the leave.
 type sweeper struct {
 	p     *provisioner
 	woken chan struct{}
-	held  map[string]bool // used by run alone
+	found map[string]time.Time // the strays that a census has covered; used by run alone
+}
+
+func newSweeper(p *provisioner) *sweeper {
+	return &sweeper{p: p, woken: make(chan struct{}, 1), found: map[string]time.Time{}}
 }
 
 func (s *sweeper) wake() {
@@ -55,15 +56,15 @@ func (s *sweeper) run(ctx context.Context) {
 			return
 		}
 		done, err := s.pass(ctx)
-		if done {
+		if done && err == nil {
 			unfinished = 0
 			timer.Reset(rememberLeaves)
 			continue
 		}
 		unfinished++
 		timer.Reset(dispatch.Backoff(unfinished))
-		if err != nil && ctx.Err() == nil {
-			s.p.log.Error(err, "cannot finish sweeping the namespaces that left; retrying")
+		if err != nil && ctx.Err() == nil && !errors.Is(err, plan.ErrStop) {
+			s.p.log.Error(err, "Cannot finish sweeping the namespaces that left; retrying")
 			// Events must not turn a lasting fault into a flood of requests.
 			dispatch.Sleep(ctx, dispatch.Backoff(unfinished))
 		}
@@ -73,59 +74,30 @@ func (s *sweeper) run(ctx context.Context) {
 // pass sweeps every stray that it may, and reports whether it need not be repeated.
 func (s *sweeper) pass(ctx context.Context) (done bool, err error) {
 	p := s.p
-	p.mu.Lock()
-	maps.DeleteFunc(p.left, func(_ string, at time.Time) bool { return time.Since(at) > rememberLeaves })
-	left := maps.Clone(p.left)
-	p.mu.Unlock()
-	if p.options.KeepOnLeave {
-		return true, nil
-	}
 	if p.record.await(ctx) != nil {
 		return false, nil
 	}
-	generation := p.generation.Load()
-	kinds, complete := p.completeKinds(generation)
-	if !complete {
-		return true, nil // the load that completes them wakes us
+	generation := p.kinds.generation.Load()
+	kinds, complete := p.kinds.complete(generation)
+	if !complete || p.record.standing() != nil {
+		return true, nil // whatever changes that wakes us
 	}
-
-	strays := map[string]bool{}
-	for _, k := range kinds {
-		for _, name := range k.tenants() {
-			if p.host.Owns(name) && !p.host.Selected(name) {
-				strays[name] = true
-			}
-		}
-	}
-	maps.DeleteFunc(s.held, func(name string, _ bool) bool { return !strays[name] })
-	var cleared, doubtful []string
-	done = true
-	for name := range strays {
-		switch _, seenToLeave := left[name]; {
-		case p.host.Member(name):
-			done = false // still leaving
-		case seenToLeave || p.options.ForceSweep:
-			cleared = append(cleared, name)
-		case !s.held[name]:
-			doubtful = append(doubtful, name)
-		}
-	}
-	if len(doubtful) > 0 {
-		hold, err := s.judge(ctx, kinds, doubtful)
-		if err != nil {
-			return false, err
-		}
-		if !hold {
-			cleared = append(cleared, doubtful...)
-		}
+	strays := s.strays(kinds)
+	left := p.members.seenToLeave(strays)
+	if err := s.survey(ctx, kinds, strays, left); err != nil {
+		return false, err
 	}
 
 	var group errgroup.Group
 	var postponed atomic.Bool
 	group.SetLimit(sweepWorkers)
-	for _, name := range cleared {
+	for name := range strays {
+		since, seen := left[name]
+		if !seen {
+			since = s.found[name]
+		}
 		group.Go(func() error {
-			swept, err := s.sweep(name, generation)
+			swept, err := s.sweep(&plan.Input{Tenant: name, Situation: plan.Left, Since: since}, !seen, generation)
 			if !swept {
 				postponed.Store(true)
 			}
@@ -133,56 +105,56 @@ func (s *sweeper) pass(ctx context.Context) (done bool, err error) {
 		})
 	}
 	err = group.Wait()
-	return done && !postponed.Load(), err
+	keeping := p.record.latest().Keeping && !p.install.Keep
+	return s.retire(ctx, kinds) && !postponed.Load() && !keeping, err
 }
 
-// completeKinds returns the kinds that can be swept, unless one that should be is not loaded.
-func (p *provisioner) completeKinds(generation uint64) (kinds []*kind, complete bool) {
-	for _, k := range p.allKinds() {
-		switch loaded, err := k.state(generation); {
-		case loaded && err == nil:
-			kinds = append(kinds, k)
-		case err == nil, !k.retired() && !notServed(err):
-			return nil, false
+func (s *sweeper) strays(kinds []*kind) map[string]bool {
+	names, strays := s.p.gate.namespaces(), map[string]bool{}
+	for _, k := range kinds {
+		names = append(names, k.view.pending()...)
+	}
+	for _, name := range names {
+		if s.p.host.Owns(name) && !s.p.host.Selected(name) {
+			strays[name] = true
 		}
 	}
-	return kinds, true
+	return strays
 }
 
-// judge holds a sweep that looks like a typing mistake. It counts over the whole cluster,
-// or each replica would find its own share small enough.
-func (s *sweeper) judge(ctx context.Context, kinds []*kind, strays []string) (hold bool, err error) {
-	cause := fmt.Errorf("the config lists no objects at all, and %d namespaces that are not tenants still have some", len(strays))
-	if !s.p.holdsEverything() {
-		provisioned := map[string]bool{}
-		for _, k := range kinds {
-			if err := k.census(ctx, provisioned); err != nil {
-				return false, err
-			}
+// survey has the gate judge the strays that are new, and left unseen.
+func (s *sweeper) survey(ctx context.Context, kinds []*kind, strays map[string]bool, left map[string]time.Time) error {
+	p, r := s.p, s.p.record.latest()
+	maps.DeleteFunc(s.found, func(name string, _ time.Time) bool { return !strays[name] })
+	var found []string
+	due := r.Keeping && len(strays) == 0
+	for name := range strays {
+		if left[name].IsZero() && s.found[name].IsZero() && !p.host.Member(name) {
+			found = append(found, name)
+			due = due || r.Held[name].Count+r.Approved[name] == 0
 		}
-		gone := 0
-		for name := range provisioned {
-			if !s.p.host.Selected(name) {
-				gone++
-			}
-		}
-		if gone <= smallSweep || 2*gone <= len(provisioned) {
-			return false, nil
-		}
-		cause = fmt.Errorf("%d of the %d provisioned namespaces are no longer tenants", gone, len(provisioned))
 	}
-	for _, name := range strays {
-		s.held[name] = true
+	if due && !p.install.Keep {
+		census, err := p.census(ctx, kinds, func(error) bool { return false })
+		if err == nil {
+			err = p.record.change(ctx, func(r *plan.Record) { p.gate.Survey(r, census) })
+		}
+		if err != nil {
+			return err
+		}
 	}
-	slices.Sort(strays)
-	s.p.log.Error(cause, "holding a sweep that looks like a typing mistake; fix the config, or restart with --force-sweep to delete the objects",
-		"examples", strays[:min(len(strays), smallSweep)])
-	return true, nil
+	for _, name := range found {
+		s.found[name] = time.Now()
+	}
+	return nil
 }
 
-// sweep clears one namespace, if it is still ours to clear and the server confirms that it has left.
-func (s *sweeper) sweep(name string, generation uint64) (swept bool, err error) {
-	p := s.p
+// sweep settles one namespace, if it is still ours to clear. It reports whether that is over, for now.
+func (s *sweeper) sweep(in *plan.Input, unseen bool, generation uint64) (swept bool, err error) {
+	p, name := s.p, in.Tenant
+	if in.Since.IsZero() || p.host.Member(name) {
+		return false, nil // it is still leaving
+	}
 	ctx, release, owned := p.host.Hold(name)
 	if !owned {
 		return false, nil
@@ -190,55 +162,64 @@ func (s *sweeper) sweep(name string, generation uint64) (swept bool, err error) 
 	defer release()
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	done, free := p.claim(name)
+	done, free := p.members.reserve(name)
 	if !free {
 		return false, nil
 	}
-	deleting := false
-	defer func() { done(deleting) }()
+	defer done()
 
-	if p.host.WatchesNamespaces {
-		namespace, err := p.core.Namespaces().Get(ctx, name, metav1.GetOptions{})
-		if err != nil && !apierrors.IsNotFound(err) {
-			return false, fmt.Errorf("%s: cannot read the Namespace: %w", name, err)
+	var confirmed bool
+	in.Keep = unseen && p.record.latest().Keeping
+	outcome, err := p.settle(ctx, in, generation, &writer{of: plan.Tenant{Name: name}, unseen: unseen, confirm: func(ctx context.Context) (err error) {
+		if !confirmed {
+			err = s.confirm(ctx, name)
+			confirmed = err == nil
 		}
-		if err == nil && p.host.Matches(name, namespace.Labels) {
-			return false, nil
-		}
-	}
-	deleting = true
-	if err := p.clear(ctx, name, generation, nil, false); err != nil {
+		return err
+	}})
+	problems := slices.DeleteFunc(outcome.Problems, func(problem plan.Problem) bool { return problem.Name == "" })
+	failures := slices.DeleteFunc(slices.Clone(problems), func(problem plan.Problem) bool { return problem.Severity == plan.Waiting })
+	if err = errors.Join(err, joinProblems(failures)); err != nil {
 		return false, fmt.Errorf("%s: %w", name, err)
 	}
-	p.log.Info("swept a namespace that is no longer a tenant", "namespace", name)
-	return true, nil
+	swept = outcome.Err == nil && (len(problems) == 0 || outcome.Hold.Count > 0)
+	if swept && confirmed && outcome.Hold.Count == 0 {
+		p.log.Info("swept a namespace that is no longer a tenant", "namespace", name)
+	}
+	return swept, nil
 }
 
-// census adds the namespaces, of any shard, that have an object of ours which could be deleted.
-func (k *kind) census(ctx context.Context, tenants map[string]bool) error {
-	if manifest.HoldsData(k.gvk.GroupKind()) {
+// confirm asks the server whether the namespace has left, since the watch may lag.
+func (s *sweeper) confirm(ctx context.Context, name string) error {
+	if !s.p.host.WatchesNamespaces {
 		return nil
 	}
-	count := &headCount{owner: k.p.host.Name, tenants: tenants}
-	if err := k.p.host.Feeds.List(ctx, k.query(k.located(), feed.Metadata), &feed.Retry{}, func() feed.Load { return count }); err != nil {
-		return err
+	namespace, err := s.p.core.Namespaces().Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+	case err != nil:
+		return fmt.Errorf("cannot read the Namespace: %w", err)
+	case s.p.host.Matches(name, namespace.Labels):
+		return errWanted
 	}
-	return count.err
+	return nil
 }
 
-type headCount struct {
-	owner   string
-	tenants map[string]bool
-	err     error
-}
-
-func (c *headCount) Add(o *wire.Object) {
-	var obj metav1.PartialObjectMetadata
-	if err := wire.Unmarshal(o.Format, o.Raw, &obj); err != nil {
-		c.err = fmt.Errorf("cannot decode %s/%s: %w", o.Namespace, o.Name, err)
-	} else if tenant := tenantOf(&obj); tenant != "" && obj.DeletionTimestamp == nil && appliedFields(&obj, c.owner) != nil {
-		c.tenants[tenant] = true
+// retire takes the kinds that have no objects left in any shard out of the record. It reports
+// whether none that could be is left.
+func (s *sweeper) retire(ctx context.Context, kinds []*kind) (done bool) {
+	done = true
+	for _, k := range kinds {
+		if !k.retired {
+			continue
+		}
+		counts := map[string]int{}
+		if len(k.view.pending()) > 0 || k.count(ctx, counts) != nil || len(counts) > 0 {
+			done = false
+			continue
+		}
+		k.emptied.Store(true)
+		s.p.record.refresh(ctx, false)
 	}
+	return done
 }
-
-func (*headCount) Commit(string) {}

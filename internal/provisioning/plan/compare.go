@@ -1,0 +1,96 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"github.com/tenantry/tenantry/internal/manifest"
+)
+
+const rbac = "rbac.authorization.k8s.io"
+
+// denying lists the fields whose absence is what denies. Left out of a manifest, they count as set to empty.
+var denying = map[schema.GroupKind][]string{
+	{Group: "networking.k8s.io", Kind: "NetworkPolicy"}: {"spec.podSelector", "spec.ingress", "spec.egress", "spec.policyTypes"},
+	{Kind: "ResourceQuota"}:                             {"spec.scopeSelector"},
+	{Group: rbac, Kind: "Role"}:                         {"rules"},
+	manifest.ClusterRole:                                {"rules", "aggregationRule"},
+	{Group: rbac, Kind: "RoleBinding"}:                  {"subjects"},
+	{Group: rbac, Kind: "ClusterRoleBinding"}:           {"subjects"},
+}
+
+// compare returns the update that makes live what is wanted, or false if it already is.
+// obstacles are fields that the server has named as being in the way of that update.
+func compare(manager string, want *Want, live *Live, obstacles []string) (Step, bool) {
+	if live.settled == want.Fingerprint {
+		return Step{}, false
+	}
+	have := live.body()
+	have.SetGroupVersionKind(want.Template.GVK) // the items of a list lack it
+	entries := have.GetManagedFields()
+	o := ownersOf(entries, manager)
+
+	fields, unwanted := unwantedFields(want, have, o)
+	obj, entriesMissing := mergeEntries(want, have, o)
+	step := Step{Op: Update, Key: want.Key, Want: want, Live: live, Object: obj}
+	sameConfig := have.GetAnnotations()[manifest.DigestAnnotation] == want.Object.GetAnnotations()[manifest.DigestAnnotation]
+	switch drift := drifted(withoutEntries(want), have.Object, o); {
+	case live.Kept:
+		step.Reason = "it was kept, and is wanted again"
+		unwanted.Insert(pathOf("metadata", "labels", manifest.KeptLabel))
+	case !sameConfig:
+		step.Reason = "the config or the Namespace has changed"
+	case len(drift) > 0, len(fields) > 0, entriesMissing:
+		step.Reason, fields = "somebody else has changed it", append(fields, drift...)
+	default:
+		return Step{}, false
+	}
+	for _, field := range obstacles {
+		// A default can contradict a field that the manifest has only now set, and no apply removes a default.
+		names := strings.Split(field, ".")
+		if !has(obj, names) && has(have, names) && (!o.anyone(pathOf(names...)) || names[len(names)-1] == "rollingUpdate") {
+			unwanted.Insert(pathOf(names...))
+			step.Cleared = true
+		}
+	}
+	if !unwanted.Empty() {
+		step.Seize = seize(entries, manager, obj.GetAPIVersion(), unwanted)
+	}
+	fields = slices.DeleteFunc(append(fields, changed(obj.Object, have.Object, o)...), func(path string) bool {
+		return strings.HasSuffix(path, "."+manifest.DigestAnnotation) || strings.HasSuffix(path, "."+manifest.EntriesAnnotation)
+	})
+	step.Fields = slices.Compact(slices.Sorted(slices.Values(fields)))
+	return step, true
+}
+
+func has(obj *unstructured.Unstructured, names []string) bool {
+	field, _, _ := unstructured.NestedFieldNoCopy(obj.Object, names...)
+	return field != nil
+}
+
+// unwantedFields returns what somebody has added to an object and must go.
+func unwantedFields(want *Want, have *unstructured.Unstructured, o owners) (fields []string, set *fieldpath.Set) {
+	set = fieldpath.NewSet()
+	for _, field := range denying[want.Kind] {
+		names := strings.Split(field, ".")
+		if has(want.Object, names) || field == "rules" && has(want.Object, []string{"aggregationRule"}) {
+			continue
+		}
+		// What nobody owns is a default, or a webhook's doing, and would only come back.
+		if value, _, _ := unstructured.NestedFieldNoCopy(have.Object, names...); !isEmpty(value) && o.anyone(pathOf(names...)) {
+			fields = append(fields, field)
+			set.Insert(pathOf(names...))
+		}
+	}
+	return fields, set
+}
+
+func isEmpty(value any) bool {
+	fields, isMap := value.(map[string]any)
+	items, isList := value.([]any)
+	return value == nil || isMap && len(fields) == 0 || isList && len(items) == 0
+}

@@ -1,0 +1,140 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/tenantry/tenantry/internal/manifest"
+)
+
+// A Key names one of a tenant's objects.
+type Key struct {
+	Kind schema.GroupKind
+	Name string
+}
+
+func (k Key) String() string { return k.Kind.Kind + " " + k.Name }
+
+// Live is one version of an object in the cluster. It is replaced, never changed.
+type Live struct {
+	Key
+	Tenant          string // empty for a cluster-scoped object that has lost its marks
+	UID             types.UID
+	ResourceVersion string
+
+	Namespaced bool
+	Ours       bool      // our field manager applied it, or released it
+	Labelled   bool      // it has our owner label, and so a watch sees it
+	Kept       bool      // it was released
+	Shared     bool      // somebody else has a field in it
+	HoldsData  bool      // deleting it would destroy stored data
+	Finalizers bool      // deleting it takes somebody's work
+	DeletedAt  time.Time // zero unless it is being deleted
+
+	// Collected means that the garbage collector deletes it with the Namespace, by our
+	// owner reference. otherOwners are its other references.
+	Collected   bool
+	otherOwners []metav1.OwnerReference
+
+	// An object is either whole, or known to be all that one Want asks for.
+	raw     []byte
+	settled Fingerprint
+}
+
+// Observe reads the metadata of an object in JSON, and keeps raw for a later comparison.
+func Observe(install string, kind schema.GroupKind, raw []byte) (*Live, error) {
+	var obj struct {
+		metav1.ObjectMeta `json:"metadata"`
+	}
+	if err := kjson.Unmarshal(raw, &obj); err != nil {
+		return nil, fmt.Errorf("cannot decode a %s: %w", kind.Kind, err)
+	}
+	l := Describe(install, kind, &obj.ObjectMeta)
+	l.raw = raw
+	if kind == manifest.StatefulSet {
+		var set appsv1.StatefulSet
+		err := kjson.Unmarshal(raw, &set)
+		policy := set.Spec.PersistentVolumeClaimRetentionPolicy
+		l.HoldsData = err != nil || policy != nil && policy.WhenDeleted == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
+	}
+	return l, nil
+}
+
+// Describe is Observe for metadata alone, which is enough for a census.
+func Describe(install string, kind schema.GroupKind, meta *metav1.ObjectMeta) *Live {
+	l := &Live{
+		Key: Key{kind, meta.Name}, Tenant: tenantOf(meta), UID: meta.UID, ResourceVersion: meta.ResourceVersion,
+		Labelled: meta.Labels[manifest.OwnerLabel] == install, Kept: meta.Labels[manifest.KeptLabel] == install,
+		Namespaced: meta.Namespace != "", HoldsData: manifest.HoldsData(kind), Finalizers: len(meta.Finalizers) > 0,
+	}
+	if meta.DeletionTimestamp != nil {
+		l.DeletedAt = meta.DeletionTimestamp.Time
+	}
+	for _, entry := range meta.ManagedFields {
+		l.Ours = l.Ours || isOurs(entry, install) || l.Kept && entry.Manager == install
+		l.Shared = l.Shared || entry.Manager != install && entry.Subresource != "status"
+	}
+	for _, owner := range meta.OwnerReferences {
+		if meta.Namespace == "" && isNamespace(owner) && owner.Name == l.Tenant {
+			l.Collected = true
+		} else {
+			l.otherOwners = append(l.otherOwners, owner)
+		}
+	}
+	return l
+}
+
+func isOurs(entry metav1.ManagedFieldsEntry, manager string) bool {
+	return entry.Manager == manager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == ""
+}
+
+func isNamespace(owner metav1.OwnerReference) bool {
+	return owner.APIVersion == "v1" && owner.Kind == manifest.Namespace.Kind
+}
+
+// tenantOf trusts the label last, since it is the easiest to copy or change.
+func tenantOf(meta *metav1.ObjectMeta) string {
+	if meta.Namespace != "" {
+		return meta.Namespace
+	}
+	if i := slices.IndexFunc(meta.OwnerReferences, isNamespace); i >= 0 {
+		return meta.OwnerReferences[i].Name
+	}
+	return meta.Labels[manifest.TenantLabel]
+}
+
+// Deleting reports whether the object only waits for its finalizers.
+func (l *Live) Deleting() bool { return !l.DeletedAt.IsZero() }
+
+// Pending reports whether an object of ours takes a step once it is no longer wanted.
+// Storage keeps its marks, and needs one only to lose our owner reference.
+func (l *Live) Pending() bool {
+	return !l.Deleting() && (l.Labelled || !l.Kept) && (l.Collected || !manifest.HoldsData(l.Kind))
+}
+
+// Settled returns l without its body, as an object that needs nothing while want stays the same.
+func (l *Live) Settled(want Fingerprint) *Live {
+	s := *l
+	s.raw, s.settled = nil, want
+	return &s
+}
+
+// answers reports whether l holds enough to be compared with want.
+func (l *Live) answers(want *Want) bool { return l.raw != nil || l.settled == want.Fingerprint }
+
+func (l *Live) body() *unstructured.Unstructured {
+	var obj unstructured.Unstructured
+	_ = kjson.Unmarshal(l.raw, &obj.Object) // Observe has found it to be JSON
+	return &obj
+}
+
+// ManagedFields is empty for an object that is settled.
+func (l *Live) ManagedFields() []metav1.ManagedFieldsEntry { return l.body().GetManagedFields() }

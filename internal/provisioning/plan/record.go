@@ -1,0 +1,111 @@
+package plan
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// RecordLabel holds the install's name on its record, so that "tenantry status" can find it.
+const RecordLabel = "tenantry.io/record"
+
+const (
+	kindsKey = "kinds"
+	stateKey = "state"
+)
+
+// ErrNotARecord means that a ConfigMap has the record's name, and something else in it.
+var ErrNotARecord = errors.New("it is not a record of Tenantry's, and is left alone")
+
+// A Record is what the processes of one install must agree on, over restarts too. It is
+// kept in a ConfigMap, and changed only under that object's optimistic lock.
+type Record struct {
+	// Kinds may have objects in the cluster. Without this list, nobody would look for
+	// the objects of a kind that has left the config.
+	Kinds []schema.GroupVersionKind `json:"-"`
+	// Volatile marks a record that the server will not store, so that a restart loses it.
+	Volatile bool `json:"-"`
+
+	Config     Config    `json:"config,omitzero"` // the newest
+	Generation int       `json:"generation,omitempty"`
+	RivalAt    time.Time `json:"rivalAt,omitzero"` // when a process with an older config last said that it runs
+	Beat       int       `json:"beat,omitempty"`   // grows while there is a rival, to show that the newest runs
+
+	// Keeping lasts from a config that keeps objects until all that left under it is released.
+	Keeping bool `json:"keeping,omitempty"`
+	// EarlierLimit is the MaxDeletes of a config whose successor may have been cut short.
+	EarlierLimit int       `json:"earlierLimit,omitempty"`
+	EarlierUntil time.Time `json:"earlierUntil,omitzero"`
+
+	Spent      []Spending      `json:"spent,omitempty"`
+	Held       map[string]Hold `json:"held,omitempty"`      // by namespace
+	Suspicion  string          `json:"suspicion,omitempty"` // why a sweep is held
+	Approved   map[string]int  `json:"approved,omitempty"`  // deletes that may go ahead, by namespace
+	ApprovedAt time.Time       `json:"approvedAt,omitzero"`
+
+	notes []string // lines among the kinds that are not understood, and so are kept
+}
+
+// Config is as much of a config as tells it from another.
+type Config struct {
+	Objects    string `json:"objects"` // a digest
+	Tenants    string `json:"tenants"` // a digest of the selector and the list
+	Keep       bool   `json:"keep,omitempty"`
+	MaxDeletes int    `json:"maxDeletes,omitempty"` // 0 is no limit, and a negative one allows none
+}
+
+// Spending is the deletes of one minute.
+type Spending struct {
+	Minute time.Time `json:"minute"`
+	Count  int       `json:"count"`
+}
+
+// ParseRecord reads the data of the record's ConfigMap.
+func ParseRecord(data map[string]string) (*Record, error) {
+	text, ok := data[kindsKey]
+	if !ok {
+		return nil, fmt.Errorf("it has no key %q: %w", kindsKey, ErrNotARecord)
+	}
+	r := &Record{}
+	if state := data[stateKey]; strings.TrimSpace(state) != "" {
+		if err := json.Unmarshal([]byte(state), r); err != nil {
+			return nil, fmt.Errorf("its key %q cannot be read (%w); remove that key to start afresh: %w", stateKey, err, ErrNotARecord)
+		}
+	}
+	for line := range strings.Lines(text) {
+		words := strings.Fields(line)
+		if len(words) == 0 {
+			continue
+		}
+		if gv, err := schema.ParseGroupVersion(words[0]); len(words) == 2 && err == nil && !strings.HasPrefix(words[0], "#") {
+			r.Kinds = append(r.Kinds, gv.WithKind(words[1]))
+		} else {
+			r.notes = append(r.notes, strings.TrimSpace(line)+"\n")
+		}
+	}
+	return r, nil
+}
+
+// Store writes the record into a ConfigMap's data, and leaves other keys alone.
+func (r *Record) Store(data map[string]string) {
+	lines := slices.Clone(r.notes)
+	for _, gvk := range r.Kinds {
+		lines = append(lines, gvk.GroupVersion().String()+" "+gvk.Kind+"\n")
+	}
+	slices.Sort(lines)
+	state, _ := json.Marshal(r) // cannot fail: its times are of this era
+	data[kindsKey], data[stateKey] = strings.Join(slices.Compact(lines), ""), string(state)
+}
+
+// Clone returns a copy that shares nothing with r.
+func (r *Record) Clone() *Record {
+	c := *r
+	c.Kinds, c.Spent, c.Held, c.Approved = slices.Clone(r.Kinds), slices.Clone(r.Spent), maps.Clone(r.Held), maps.Clone(r.Approved)
+	return &c
+}

@@ -1,0 +1,228 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// attempts bounds the conditional writes to one object before a call gives way.
+const attempts = 4
+
+// ErrStop is wrapped by an error of a Cluster that ends all work on the namespace for now.
+var ErrStop = errors.New("nothing more is written")
+
+// A Cluster is the world outside, for one namespace.
+type Cluster interface {
+	// Read returns nil for an object that does not exist.
+	Read(context.Context, Key) (*Live, error)
+	// Try returns nil if the server would take the step's object as a new one.
+	Try(context.Context, Step) error
+	// Admit asks the gate about the deletes that are ready, beside which later ones wait.
+	// It returns those that may be sent.
+	Admit(ctx context.Context, ready []Step, later int) (admitted []Step, hold Hold, err error)
+	// Do takes a step, and returns the object as it then is: nil once it is gone.
+	Do(context.Context, Step) (*Live, error)
+}
+
+// An Outcome is what is left once no step can be taken.
+type Outcome struct {
+	Problems []Problem // the most severe first
+	Hold     Hold
+	Held     []Step
+	Settled  []*Want
+	Err      error // wraps ErrStop
+}
+
+// A run is one call of Settle.
+type run struct {
+	in      *Input
+	cluster Cluster
+	tries   map[Key]int
+	failed  []Problem
+	Outcome
+}
+
+// Settle plans and writes by turns, until nothing is left that can be done now. A step that
+// fails holds up no other, except the prunes of its kind. It keeps in.Have up to date.
+func Settle(ctx context.Context, in *Input, cluster Cluster) Outcome {
+	r := &run{in: in, cluster: cluster, tries: map[Key]int{}}
+	in.Obstacles, in.Frozen = map[Key][]string{}, map[Key][]string{}
+	r.complete(ctx)
+	for {
+		p := Make(in)
+		var writes, deletes []Step
+		later := 0
+		for _, step := range p.Steps {
+			switch skip := step.Waits || r.hasFailed(step.Key); {
+			case skip && step.Deletes():
+				later++
+			case skip:
+			case step.Deletes():
+				deletes = append(deletes, step)
+			default:
+				writes = append(writes, step)
+			}
+		}
+		if len(writes) == 0 && r.Err == nil {
+			writes = r.admit(ctx, deletes, later)
+		}
+		if len(writes) == 0 || r.Err != nil {
+			return r.finish(p)
+		}
+		for _, step := range writes {
+			if r.Err == nil {
+				r.take(ctx, step)
+			}
+		}
+	}
+}
+
+// complete reads the wanted objects that the watch does not show well enough. That it shows
+// none proves nothing, since it misses foreign objects and stripped ones.
+func (r *run) complete(ctx context.Context) {
+	for i := range r.in.Want {
+		want := &r.in.Want[i]
+		_, blind := r.in.Blind[want.Kind]
+		live := r.in.Have[want.Key]
+		if !blind && want.Err == nil && r.in.Situation == Staying && (live == nil || !live.answers(want)) {
+			if err := r.read(ctx, want.Key); err != nil {
+				want.Err = err
+			}
+		}
+	}
+}
+
+func (r *run) read(ctx context.Context, key Key) error {
+	live, err := r.cluster.Read(ctx, key)
+	if err == nil {
+		r.see(key, live)
+	}
+	return err
+}
+
+func (r *run) see(key Key, live *Live) {
+	if live == nil {
+		delete(r.in.Have, key)
+		delete(r.in.Known, key)
+	} else {
+		r.in.Have[key] = live
+	}
+	delete(r.in.Frozen, key)
+}
+
+func (r *run) admit(ctx context.Context, deletes []Step, later int) []Step {
+	if len(deletes)+later == 0 && len(r.in.Blind) > 0 {
+		return nil // what cannot be seen may still be held
+	}
+	admitted, hold, err := r.cluster.Admit(ctx, deletes, later)
+	if err != nil {
+		for _, step := range deletes {
+			r.fail(step, err)
+		}
+		return nil
+	}
+	r.Hold, r.Held = hold, slices.DeleteFunc(slices.Clone(deletes), func(step Step) bool {
+		return slices.ContainsFunc(admitted, func(other Step) bool { return other.Key == step.Key })
+	})
+	return admitted
+}
+
+func (r *run) take(ctx context.Context, step Step) {
+	if r.tries[step.Key]++; r.tries[step.Key] > attempts {
+		r.fail(step, fmt.Errorf("cannot %s %s: it changed during every attempt", step.Op, step.Key))
+		return
+	}
+	live, err := r.cluster.Do(ctx, step)
+	causes := Refused(step.Key, err)
+	switch {
+	case err == nil && (step.Op == Create || step.Op == Update):
+		// Whatever defaults and webhooks have made of it, applying again would make the same.
+		r.see(step.Key, live.Settled(step.Want.Fingerprint))
+		return
+	case err == nil:
+		r.see(step.Key, live)
+		return
+	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
+		r.in.Situation = Terminating
+		return
+	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
+		err = r.read(ctx, step.Key)
+	case step.Op == Update && len(causes) > 0:
+		err = r.learn(ctx, step, causes, err)
+	}
+	if err != nil {
+		r.fail(step, err)
+	}
+}
+
+// learn returns nil if the server's refusal of an update gives the next plan something new.
+func (r *run) learn(ctx context.Context, step Step, causes []metav1.StatusCause, refusal error) error {
+	if step.Seize != nil { // that was a write
+		if err := r.read(ctx, step.Key); err != nil || r.in.Have[step.Key] == nil || r.in.Have[step.Key].UID != step.Live.UID {
+			return err
+		}
+	}
+	if _, asked := r.in.Obstacles[step.Key]; !asked {
+		var obstacles []string
+		for _, cause := range causes {
+			if cause.Type == metav1.CauseTypeForbidden {
+				obstacles = append(obstacles, cause.Field)
+			}
+		}
+		r.in.Obstacles[step.Key] = obstacles
+		if retry, _ := compare(r.in.Install.Name, step.Want, r.in.Have[step.Key], obstacles); retry.Cleared {
+			return nil
+		}
+	}
+	fields := frozen(step, causes)
+	if len(fields) == 0 {
+		return refusal
+	}
+	// Only what the server would accept as new, and refuses as a change, is immutable.
+	err := r.cluster.Try(ctx, step)
+	switch {
+	case len(Refused(step.Key, err)) > 0:
+		return err
+	case err != nil && vetoRecreate(step.Want, step.Live) == "":
+		return fmt.Errorf("%s stays as it is: %v cannot be changed in place, and the server would not take a new one: %w", step.Key, fields, err)
+	}
+	r.in.Frozen[step.Key] = fields
+	return nil
+}
+
+func (r *run) fail(step Step, err error) {
+	if errors.Is(err, ErrStop) {
+		r.Err = err
+		return
+	}
+	severity := Failing
+	if step.Want == nil {
+		severity = Flawed
+	}
+	r.failed = append(r.failed, Problem{step.Key, severity, err})
+}
+
+func (r *run) hasFailed(key Key) bool {
+	return slices.ContainsFunc(r.failed, func(p Problem) bool { return p.Key == key })
+}
+
+func (r *run) finish(p Plan) Outcome {
+	for i, failure := range r.failed {
+		old := slices.IndexFunc(p.Steps, func(s Step) bool { return s.Waits && s.Kind == failure.Kind })
+		if failure.Severity == Failing && old >= 0 {
+			// It goes first, since a condition cuts a long message short.
+			r.failed[i].Err = fmt.Errorf("%s has left the config, but stays until %s is in place; if it is in the way, delete it by hand: %w",
+				p.Steps[old].Key, failure.Key, failure.Err)
+		}
+	}
+	r.Problems, r.Settled = append(r.failed, p.Problems...), p.Settled
+	slices.SortStableFunc(r.Problems, func(a, b Problem) int { return cmp.Compare(a.Severity, b.Severity) })
+	return r.Outcome
+}

@@ -1,0 +1,66 @@
+package provision
+
+import (
+	"context"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenantry/tenantry/internal/feed"
+	"github.com/tenantry/tenantry/internal/manifest"
+	"github.com/tenantry/tenantry/internal/provisioning/plan"
+	"github.com/tenantry/tenantry/internal/wire"
+)
+
+// census counts over the whole cluster, or each replica would find its own share of a sweep
+// small enough. A kind is left out if listing it fails in a way that is bearable.
+func (p *provisioner) census(ctx context.Context, kinds []*kind, bearable func(error) bool) (plan.Census, error) {
+	counts := map[string]int{}
+	for _, k := range kinds {
+		if manifest.HoldsData(k.gvk.GroupKind()) {
+			continue
+		}
+		if err := k.count(ctx, counts); err != nil && !bearable(err) {
+			return plan.Census{}, err
+		}
+	}
+	census := plan.Census{Strays: map[string]int{}}
+	for namespace, count := range counts {
+		if p.host.Selected(namespace) {
+			census.Tenants++
+		} else {
+			census.Strays[namespace] = count
+		}
+	}
+	return census, nil
+}
+
+// count adds, for each namespace of any shard, its objects that take a step once they are not wanted.
+func (k *kind) count(ctx context.Context, counts map[string]int) error {
+	resource, err := k.resolve(ctx)
+	if err != nil {
+		return err
+	}
+	c := &counter{kind: k, counts: counts}
+	if err := k.p.host.Feeds.List(ctx, k.query(resource, feed.Metadata), &feed.Retry{}, func() feed.Load { return c }); err != nil {
+		return err
+	}
+	return c.err
+}
+
+type counter struct {
+	kind   *kind
+	counts map[string]int
+	err    error
+}
+
+func (c *counter) Add(o *wire.Object) {
+	var obj metav1.PartialObjectMetadata
+	if err := wire.Unmarshal(o.Format, o.Raw, &obj); err != nil {
+		c.err = fmt.Errorf("cannot decode %s/%s: %w", o.Namespace, o.Name, err)
+	} else if live := plan.Describe(c.kind.p.install.Name, c.kind.gvk.GroupKind(), &obj.ObjectMeta); live.Tenant != "" && live.Ours && live.Pending() {
+		c.counts[live.Tenant]++
+	}
+}
+
+func (*counter) Commit(string) {}

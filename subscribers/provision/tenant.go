@@ -1,0 +1,142 @@
+package provision
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry/internal/provisioning/plan"
+)
+
+var errWanted = fmt.Errorf("the namespace is a tenant again, so %w", plan.ErrStop)
+
+// reconcile is both Add and Resync. It sends no request if the views show that all is well.
+func (p *provisioner) reconcile(ctx context.Context, t part.Tenant) error {
+	m, err := p.members.join(ctx, t)
+	if err != nil {
+		return err
+	}
+	in := &plan.Input{Tenant: t.Name, Known: m.known, Since: m.since}
+	if t.Terminating {
+		in.Situation = plan.Terminating
+	}
+	outcome, err := p.settle(ctx, in, m.generation, &writer{of: plan.Tenant{Name: t.Name, UID: t.UID}})
+	if err != nil || t.Terminating {
+		return err
+	}
+	problems := outcome.Problems
+	if outcome.Err != nil {
+		problems = []plan.Problem{{Severity: plan.Standing, Err: outcome.Err}}
+	} else if outcome.Hold.Count > 0 {
+		problems = append(problems, plan.Problem{Severity: plan.Standing, Err: p.gate.describe(outcome)})
+	}
+	switch err := joinProblems(problems); {
+	case err == nil, problems[0].Severity == plan.Failing:
+		return err
+	case problems[0].Severity == plan.Standing:
+		return part.Degraded(part.Permanent(err))
+	default:
+		return part.Degraded(err)
+	}
+}
+
+func (p *provisioner) remove(ctx context.Context, t part.Tenant, reason part.Reason) (err error) {
+	left := reason == part.Deselected || reason == part.Deleted
+	if left {
+		err = p.leave(ctx, t, reason)
+	} else {
+		p.kinds.forget(t.Name)
+	}
+	if reason == part.Shutdown {
+		p.record.flush(ctx)
+	}
+	// Only a deselected tenant is retried for ever. What another leaves behind falls to the sweep.
+	if err == nil || reason == part.Deleted {
+		p.members.release(t.Name, left)
+		p.sweeper.wake()
+	}
+	return err
+}
+
+// leave does not wait for deletions that are held, nor for the release of what is kept.
+func (p *provisioner) leave(ctx context.Context, t part.Tenant, reason part.Reason) error {
+	m, err := p.members.join(ctx, t)
+	if err != nil {
+		return err
+	}
+	if !m.leaving {
+		m.leaving, m.since = true, time.Now()
+	}
+	in := &plan.Input{Tenant: t.Name, Situation: plan.Gone, Known: m.known, Since: m.since}
+	w := &writer{of: plan.Tenant{Name: t.Name, UID: t.UID}}
+	if reason == part.Deselected {
+		in.Situation = plan.Left
+		w.confirm = func(context.Context) error {
+			if p.host.Selected(t.Name) {
+				return errWanted
+			}
+			return nil
+		}
+	}
+	outcome, err := p.settle(ctx, in, m.generation, w)
+	if p.install.Keep || outcome.Err != nil || outcome.Hold.Count > 0 || in.Situation == plan.Left && p.host.Selected(t.Name) {
+		return nil
+	}
+	// A kind that is gone has no objects, and a right that was retired with its kind must not keep a tenant from leaving.
+	problems := slices.DeleteFunc(outcome.Problems, func(problem plan.Problem) bool {
+		k := p.kinds.get(problem.Kind)
+		return problem.Name == "" && notServed(problem.Err) || k == nil || k.retired && (problem.Name == "" || apierrors.IsForbidden(problem.Err))
+	})
+	return errors.Join(err, joinProblems(problems))
+}
+
+// settle completes the input from the views, and carries the plan out. A kind that cannot be
+// listed is among the problems, with a key that has no name.
+func (p *provisioner) settle(ctx context.Context, in *plan.Input, generation uint64, w *writer) (plan.Outcome, error) {
+	if err := p.record.await(ctx); err != nil {
+		return plan.Outcome{}, err
+	}
+	if err := p.record.standing(); err != nil {
+		return plan.Outcome{Err: err}, nil
+	}
+	in.Install, w.p = p.install, p
+	problems := p.kinds.gather(ctx, in, generation)
+	in.Want, in.Now = p.install.Render(w.of, p.kinds.namespaced), time.Now()
+	w.joining = len(in.Have) == 0
+	if in.Situation == plan.Left || in.Situation == plan.Gone {
+		problems = append(problems, w.findUnlabelled(ctx, in)...)
+	} else {
+		problems = append(problems, w.findStripped(ctx, in)...)
+	}
+
+	outcome := plan.Settle(ctx, in, w)
+	outcome.Problems = append(problems, outcome.Problems...)
+	slices.SortStableFunc(outcome.Problems, func(a, b plan.Problem) int { return int(a.Severity) - int(b.Severity) })
+	for _, want := range outcome.Settled {
+		p.kinds.get(want.Kind).view.learn(in.Have[want.Key].Settled(want.Fingerprint))
+	}
+	in.Remember()
+	return outcome, nil
+}
+
+// joinProblems keeps to one line, which a condition's message and a log can hold.
+func joinProblems(problems []plan.Problem) error {
+	const shown = 3
+	if len(problems) == 0 {
+		return nil
+	}
+	var others []string
+	for _, problem := range problems[1:min(len(problems), shown)] {
+		others = append(others, "; also: "+problem.Err.Error())
+	}
+	if len(problems) > shown {
+		others = append(others, fmt.Sprintf("; and %d more", len(problems)-shown))
+	}
+	return fmt.Errorf("%w%s", problems[0].Err, strings.Join(others, ""))
+}
