@@ -33,6 +33,23 @@ tests:
               summary: "a has stuck tenants: 1"
               runbook: docs/operations.md#tenantrytenantsstuck
 
+  - name: held deletions are summed over replicas, and approval clears the alert
+    interval: 1m
+    input_series:
+      - {series: 'tenantry_provision_held_deletions{job="a",instance="1"}', values: '40x9 0x5'}
+      - {series: 'tenantry_provision_held_deletions{job="a",instance="2"}', values: '2x9 0x5'}
+      - {series: 'tenantry_provision_held_deletions{job="b",instance="3"}', values: '0x15'}
+    alert_rule_test:
+      - {alertname: TenantryDeletionsHeld, eval_time: 4m}
+      - {alertname: TenantryDeletionsHeld, eval_time: 11m}
+      - alertname: TenantryDeletionsHeld
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: a, severity: warning}
+            exp_annotations:
+              summary: "a holds deletions that wait for approval: 42"
+              runbook: docs/operations.md#tenantrydeletionsheld
+
   - name: a shard that another replica owns, or that is handed over, is no alarm
     interval: 1m
     input_series:

@@ -7,6 +7,7 @@ coordination:
   namespace: tenantry-system
 provision:
   onLeave: delete
+  maxDeletes: 50
   objects:
     - apiVersion: v1
       kind: ServiceAccount

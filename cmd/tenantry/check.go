@@ -30,9 +30,7 @@ written. The exit code is 1 if there is a problem.`,
 			if err != nil {
 				return err
 			}
-			for _, warning := range c.Warnings {
-				fmt.Fprintln(cmd.ErrOrStderr(), "warning:", warning)
-			}
+			warn(cmd, c.Warnings)
 			if offline {
 				return printConfig(cmd, c)
 			}
@@ -60,10 +58,11 @@ func checkCluster(cmd *cobra.Command, s *settings, c *config.Config) error {
 	if err != nil {
 		return fmt.Errorf("%w; --offline checks the file alone", err)
 	}
-	problems, err := daemon.Check(cmd.Context(), c, restConfig)
+	problems, warnings, err := daemon.Check(cmd.Context(), c, restConfig)
 	if err != nil {
 		return err
 	}
+	warn(cmd, warnings)
 	for _, problem := range problems {
 		fmt.Fprintln(cmd.OutOrStdout(), problem)
 	}

@@ -18,7 +18,8 @@ func newExplainCommand() *cobra.Command {
 		Use:   "explain NAMESPACE",
 		Short: "Say whether a namespace is a tenant, who serves it, and what is failing",
 		Long: `Say, for each component, whether a namespace is its tenant, which shard and replica serve it,
-and which part is failing and why. It needs get on the namespace, and list on leases for the owner.
+which part is failing and why, and which deletions are held there. It needs get on the namespace,
+list on leases for the owner, and for held deletions the same right as status.
 
 As with kubectl describe, the exit code is 0 whatever the answer, and 1 if the namespace cannot be read.`,
 		Example: `  tenantry explain team-a
@@ -32,7 +33,8 @@ As with kubectl describe, the exit code is 0 whatever the answer, and 1 if the n
 		},
 		ValidArgsFunction: func(cmd *cobra.Command, args []string, _ string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
 			if len(args) == 0 {
-				stored, _ := flags.lookAtAll(cmd) // a shell has no place for the error
+				// A shell has no place for the error.
+				stored, _ := flags.look(cmd, func(r inspect.Reader) (inspect.Stored, error) { return r.All(cmd.Context()) })
 				for _, ns := range stored.Namespaces {
 					names = append(names, ns.Name)
 				}
@@ -46,7 +48,13 @@ As with kubectl describe, the exit code is 0 whatever the answer, and 1 if the n
 					return err
 				}
 			}
-			stored, err := flags.look(cmd, func(r inspect.Reader) (inspect.Stored, error) { return r.One(cmd.Context(), args[0]) })
+			stored, err := flags.look(cmd, func(r inspect.Reader) (inspect.Stored, error) {
+				s, err := r.One(cmd.Context(), args[0])
+				if err != nil {
+					return s, err
+				}
+				return r.WithRecords(cmd.Context(), s, c), nil
+			})
 			if err != nil {
 				return err
 			}

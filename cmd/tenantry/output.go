@@ -45,9 +45,7 @@ func (f *format) addTo(cmd *cobra.Command) {
 
 // show prints a result in the format, and its warnings on stderr.
 func show[T any](cmd *cobra.Command, f format, result T, warnings []string, asText func(inspect.Printer, T)) error {
-	for _, warning := range warnings {
-		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", inspect.Plain(warning))
-	}
+	warn(cmd, warnings)
 	out := cmd.OutOrStdout()
 	if f == "text" {
 		asText(inspect.Printer{Out: out, Colour: takesColour(out), Now: time.Now()}, result)
@@ -61,6 +59,12 @@ func show[T any](cmd *cobra.Command, f format, result T, warnings []string, asTe
 		_, err = fmt.Fprintln(out, strings.TrimSpace(string(data)))
 	}
 	return err
+}
+
+func warn(cmd *cobra.Command, warnings []string) {
+	for _, warning := range warnings {
+		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", inspect.Plain(warning))
+	}
 }
 
 func takesColour(out io.Writer) bool {

@@ -26,7 +26,7 @@ var keyFlags = []struct{ flag, key, usage string }{
 	{"requires", "requires", "comma-separated `NAMES` of components that a tenant waits for"},
 }
 
-// settings are the flags that run and check share.
+// settings are the flags that run, check and approve share.
 type settings struct {
 	file string
 	kubeconfigFlags

@@ -17,7 +17,7 @@ type lookFlags struct {
 func (l *lookFlags) addFlags(cmd *cobra.Command) {
 	l.addTo(cmd)
 	l.format.addTo(cmd)
-	cmd.Flags().StringVarP(&l.leaseNamespace, "namespace", "n", "", "`NAMESPACE` that holds the Leases (default all that you may read)")
+	cmd.Flags().StringVarP(&l.leaseNamespace, "namespace", "n", "", "`NAMESPACE` that holds the Leases and the record (default all that you may read)")
 }
 
 // look runs read on the chosen cluster.
@@ -37,17 +37,14 @@ func (l *lookFlags) look(cmd *cobra.Command, read func(inspect.Reader) (inspect.
 	return read(inspect.Reader{Client: client, LeaseNamespace: l.leaseNamespace, Home: home})
 }
 
-func (l *lookFlags) lookAtAll(cmd *cobra.Command) (inspect.Stored, error) {
-	return l.look(cmd, func(r inspect.Reader) (inspect.Stored, error) { return r.All(cmd.Context()) })
-}
-
 func newStatusCommand() *cobra.Command {
 	var flags lookFlags
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show the components, replicas, shards and unhealthy tenants of a cluster",
+		Short: "Show the components, replicas, shards, unhealthy tenants and held deletions of a cluster",
 		Long: `Show every component that keeps Namespace conditions or Leases in the cluster. It needs
-list on namespaces, and on leases for the replicas and shards.
+list on namespaces, on leases for the replicas and shards, and on configmaps for held deletions.
+In place of the last, get on the ConfigMap <name>-provisioned-kinds will do.
 
 As with kubectl get, the exit code is 0 whatever the tenants' health, and 1 if they cannot be read.`,
 		Example: `  tenantry status
@@ -55,7 +52,13 @@ As with kubectl get, the exit code is 0 whatever the tenants' health, and 1 if t
   tenantry status -o json | jq -r '.components[].unhealthy[].name'`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			stored, err := flags.lookAtAll(cmd)
+			stored, err := flags.look(cmd, func(r inspect.Reader) (inspect.Stored, error) {
+				s, err := r.All(cmd.Context())
+				if err != nil {
+					return s, err
+				}
+				return r.WithRecords(cmd.Context(), s, nil), nil
+			})
 			if err != nil {
 				return err
 			}

@@ -56,6 +56,7 @@ var boards = []board{
 			plot("Overdue calls", "Still running past their timeout.", "short", by("sum", "subscriber", "tenantry_subscriber_overdue_calls{JOB}")),
 			plot("Errors", "Failed calls, by subscriber or handler.", "ops", by("sum", "subscriber", rate("tenantry_subscriber_errors_total{JOB}"))),
 			plot("Retries", "Calls that repeat a failed one.", "ops", by("sum", "subscriber", rate("tenantry_subscriber_retries_total{JOB}"))),
+			plot("Held deletions", "They wait for tenantry approve. tenantry status gives the cause.", "short", query{"sum(tenantry_provision_held_deletions{JOB})", "held"}),
 		},
 	},
 	{

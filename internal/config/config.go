@@ -24,6 +24,7 @@ const (
 	maxObjects  = 256
 	maxShards   = 1024
 	maxParallel = 1024 // workers and maxLoads
+	maxDeletes  = 1_000_000_000
 )
 
 // Config is the daemon's settings. A zero number or duration leaves the choice to the library.
@@ -55,7 +56,8 @@ type Coordination struct {
 // Provision is what every tenant gets.
 type Provision struct {
 	KeepOnLeave bool
-	Namespace   string // holds the record of kinds
+	Namespace   string // holds the record
+	MaxDeletes  *int   // in an hour; nil is no limit, and 0 holds every delete
 	Objects     []manifest.Template
 }
 
@@ -63,7 +65,7 @@ type Provision struct {
 func (p Provision) Unstructured() []*unstructured.Unstructured {
 	objects := make([]*unstructured.Unstructured, len(p.Objects))
 	for i, t := range p.Objects {
-		objects[i] = t.Object
+		objects[i] = t.Source
 	}
 	return objects
 }

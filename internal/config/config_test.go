@@ -51,7 +51,7 @@ func TestSampleIsRead(t *testing.T) {
 		Name: "tenantry", Selector: "fission.io/managed=true", Namespaces: []string{"default"},
 		Shards: 16, Resync: 30 * time.Minute, Conditions: true,
 		Coordination: &config.Coordination{Namespace: "tenantry-system"},
-		Provision:    config.Provision{Namespace: "tenantry-system"},
+		Provision:    config.Provision{Namespace: "tenantry-system", MaxDeletes: new(50)},
 	}, c)
 }
 
@@ -174,6 +174,13 @@ func TestFaultsNameTheFileLineAndCause(t *testing.T) {
 		{"namespaces: a\nrequires: b", `c.yaml:2: "requires" needs Namespace objects`},
 		{"selector: a\ncoordination:\n  identity: me", "c.yaml:3: coordination.namespace is missing"},
 		{"selector: a\nprovision: {onLeave: remove}", "c.yaml:2: provision.onLeave must be delete or keep"},
+		{"selector: a\nprovision: {maxDeletes: -1}", `c.yaml:2: provision.maxDeletes must be a whole number from 0 to 1000000000, but it is "-1"; leave it out for no limit`},
+		{"selector: a\nprovision: {maxDeletes: 1.5}", "c.yaml:2: provision.maxDeletes must be a whole number"},
+		{"selector: a\nprovision: {maxDeletes: 10%}", "c.yaml:2: provision.maxDeletes must be a whole number"},
+		{"selector: a\nprovision: {maxDeletes: []}", "c.yaml:2: provision.maxDeletes must be a whole number"},
+		{"selector: a\nprovision: {maxDelete: 1}", `did you mean "maxDeletes"?`},
+		{"selector: a\nmaxDeletes: 1", `c.yaml:2: unknown field "maxDeletes"; indent it under "provision:"`},
+		{objects("- apiVersion: v1\n  kind: Secret\n  metadata:\n    name: a\n    annotations:\n      a: b\n      tenantry.io/recreate: maybe"), "c.yaml:11: metadata.annotations.tenantry.io/recreate: "},
 		{"selector: a\n---\nname: b", "c.yaml:3: a second document"},
 		{"selector: a\nprovision:\n\tonLeave: keep", "c.yaml:3: not valid YAML"},
 		{"name:\u00a0a\nselector: b", "c.yaml:1: not valid YAML: mapping values are not allowed in this context; this line has a tab or a no-break space"},
@@ -220,4 +227,48 @@ func TestPrintHidesSecrets(t *testing.T) {
 	require.NoError(t, c.Print(&printed))
 	assert.Contains(t, printed.String(), "password: (hidden)")
 	assert.Equal(t, map[string]any{"password": "aHVudGVyMg=="}, c.Provision.Objects[0].Render("n").Object["data"])
+}
+
+func printAndParse(t *testing.T, c *config.Config) *config.Config {
+	var printed strings.Builder
+	require.NoError(t, c.Print(&printed))
+	return parse(t, printed.String())
+}
+
+func TestMaxDeletesTellsZeroFromAbsent(t *testing.T) {
+	for value, want := range map[string]*int{"": nil, "0": new(0), `"7"`: new(7)} {
+		c := parse(t, "selector: a\nprovision:\n  maxDeletes: "+value)
+		assert.Equal(t, want, c.Provision.MaxDeletes, value)
+		assert.Equal(t, want, printAndParse(t, c).Provision.MaxDeletes, value)
+	}
+}
+
+func TestSteeringAnnotationsReachTheSubscriberAndThePrint(t *testing.T) {
+	for _, kind := range []string{"Service", "Secret"} {
+		c := parse(t, objects("- {apiVersion: v1, kind: "+kind+", metadata: {name: a, annotations: {tenantry.io/recreate: true}}}"))
+		assert.Empty(t, c.Warnings)
+		for _, c := range []*config.Config{c, printAndParse(t, c)} {
+			assert.Equal(t, map[string]string{"tenantry.io/recreate": "true"}, c.Provision.Unstructured()[0].GetAnnotations())
+		}
+	}
+}
+
+func TestWarningsOfAManifestGetTheirLines(t *testing.T) {
+	c := parse(t, objects(`
+- apiVersion: v1
+  kind: Service
+  metadata:
+    name: a
+    annotations:
+      a: b
+      tenantry.io/recraete: "true"
+- apiVersion: batch/v1
+  kind: Job
+  metadata: {name: a}
+  spec:
+    backoffLimit: 1
+    ttlSecondsAfterFinished: 0`))
+	require.Len(t, c.Warnings, 2)
+	assert.Regexp(t, `^c.yaml:11: .*did you mean "tenantry.io/recreate"`, c.Warnings[0])
+	assert.Regexp(t, `^c.yaml:17: spec.ttlSecondsAfterFinished: `, c.Warnings[1])
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -11,6 +12,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tenantry/tenantry/internal/manifest"
 )
 
 // setter stores the value of one key.
@@ -21,9 +24,9 @@ func (r *reader) topLevel(c *Config) map[string]setter {
 		"name":         into(&c.Name, r.name),
 		"selector":     into(&c.Selector, r.selector),
 		"namespaces":   into(&c.Namespaces, r.names),
-		"shards":       into(&c.Shards, r.count(maxShards)),
-		"workers":      into(&c.Workers, r.count(maxParallel)),
-		"maxLoads":     into(&c.MaxLoads, r.count(maxParallel)),
+		"shards":       into(&c.Shards, r.count(1, maxShards)),
+		"workers":      into(&c.Workers, r.count(1, maxParallel)),
+		"maxLoads":     into(&c.MaxLoads, r.count(1, maxParallel)),
 		"resync":       into(&c.Resync, r.duration),
 		"drainTimeout": into(&c.DrainTimeout, r.duration),
 		"conditions":   into(&c.Conditions, r.boolean),
@@ -55,9 +58,10 @@ func (r *reader) coordination(key string, n *yaml.Node) (*Coordination, error) {
 func (r *reader) provision(key string, n *yaml.Node) (Provision, error) {
 	var p Provision
 	err := r.section(n, key+".", map[string]setter{
-		"onLeave":   into(&p.KeepOnLeave, r.onLeave),
-		"namespace": into(&p.Namespace, r.name),
-		"objects":   into(&p.Objects, r.objects),
+		"onLeave":    into(&p.KeepOnLeave, r.onLeave),
+		"namespace":  into(&p.Namespace, r.name),
+		"maxDeletes": into(&p.MaxDeletes, r.maxDeletes),
+		"objects":    into(&p.Objects, r.objects),
 	})
 	return p, err
 }
@@ -100,14 +104,14 @@ func (r *reader) section(n *yaml.Node, prefix string, setters map[string]setter)
 // misplaced tells a slip of indentation from one of spelling.
 func misplaced(prefix, key string, setters map[string]setter) string {
 	switch {
-	case prefix == "" && (key == "objects" || key == "onLeave"):
+	case prefix == "" && (key == "objects" || key == "onLeave" || key == "maxDeletes"):
 		return `indent it under "provision:"`
 	case prefix == "" && (key == "identity" || key == "leaseDuration"):
 		return `indent it under "coordination:"`
 	case key == "apiVersion" || key == "kind":
 		return `a manifest goes in the list under provision.objects, after "- "`
 	}
-	return suggest(key, slices.Collect(maps.Keys(setters)))
+	return manifest.Suggest(key, slices.Collect(maps.Keys(setters)))
 }
 
 // scalar returns a value as it was typed, whatever type YAML would give it.
@@ -177,14 +181,22 @@ func (r *reader) selector(key string, n *yaml.Node) (string, error) {
 	return s, nil
 }
 
-func (r *reader) count(limit int) func(string, *yaml.Node) (int, error) {
+func (r *reader) count(least, most int) func(string, *yaml.Node) (int, error) {
 	return func(key string, n *yaml.Node) (int, error) {
 		v, err := strconv.Atoi(strings.TrimSuffix(strings.TrimSpace(n.Value), ".0"))
-		if err != nil || v < 1 || v > limit {
-			return 0, r.errorf(n, "%s must be a whole number from 1 to %d, but it is %s", key, limit, describe(n))
+		if err != nil || v < least || v > most {
+			return 0, r.errorf(n, "%s must be a whole number from %d to %d, but it is %s", key, least, most, describe(n))
 		}
 		return v, nil
 	}
+}
+
+func (r *reader) maxDeletes(key string, n *yaml.Node) (*int, error) {
+	v, err := r.count(0, maxDeletes)(key, n)
+	if err != nil {
+		return nil, fmt.Errorf("%w; leave it out for no limit", err)
+	}
+	return &v, nil
 }
 
 func (r *reader) duration(key string, n *yaml.Node) (time.Duration, error) {

@@ -3,9 +3,7 @@ package config
 import (
 	"fmt"
 	"iter"
-	"slices"
 	"strconv"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -67,44 +65,4 @@ func describe(n *yaml.Node) string {
 	default:
 		return fmt.Sprintf("%.60q", n.Value)
 	}
-}
-
-// suggest names the known word that is closest to a mistyped one, or else the first few.
-func suggest(word string, known []string) string {
-	slices.Sort(known)
-	best, least := "", min(len(word)/3+2, 4)
-	for _, candidate := range known {
-		if len(word) > len(candidate)+least {
-			continue
-		}
-		if d := editDistance(strings.ToLower(word), strings.ToLower(candidate)); d < least {
-			best, least = candidate, d
-		}
-	}
-	if best != "" {
-		return fmt.Sprintf("did you mean %q?", best)
-	}
-	const most = 16
-	if len(known) > most {
-		known = append(known[:most:most], "...")
-	}
-	return "expected one of " + strings.Join(known, ", ")
-}
-
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

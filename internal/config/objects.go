@@ -80,6 +80,9 @@ func (r *reader) object(n *yaml.Node) (manifest.Template, error) {
 	} else if err != nil {
 		return t, r.errorf(n, "%v", err)
 	}
+	for _, warning := range t.Warnings {
+		r.warnings = append(r.warnings, fmt.Sprintf("%s: %v", r.position(nearest(n, warning.Path...).Line), warning))
+	}
 	if source, _ := manifest.CopiedFrom(obj); source != "" && source != manifest.Variable {
 		r.warnOfSubjects(n, t, source)
 	}
@@ -110,7 +113,7 @@ func (r *reader) shapeOf(n *yaml.Node) (reflect.Type, error) {
 	}
 	for key := range pairs(n) {
 		for _, wanted := range []string{"apiVersion", "kind", "metadata"} {
-			if child(n, wanted) == nil && len(key.Value) < 16 && editDistance(strings.ToLower(key.Value), strings.ToLower(wanted)) < 3 {
+			if child(n, wanted) == nil && len(key.Value) < 16 && manifest.EditDistance(strings.ToLower(key.Value), strings.ToLower(wanted)) < 3 {
 				return nil, r.errorf(key, "unknown field %q; did you mean %q?", key.Value, wanted)
 			}
 		}
@@ -129,7 +132,7 @@ func (r *reader) shapeOf(n *yaml.Node) (reflect.Type, error) {
 	if len(kinds) == 0 {
 		return nil, r.errorf(nearest(n, "apiVersion"), "unknown apiVersion %q; a custom resource's is its CRD's group and version, such as example.com/v1", gvk.GroupVersion())
 	}
-	return nil, r.errorf(nearest(n, "kind"), "%q has no kind %.60q; %s", gvk.GroupVersion(), gvk.Kind, suggest(gvk.Kind, kinds))
+	return nil, r.errorf(nearest(n, "kind"), "%q has no kind %.60q; %s", gvk.GroupVersion(), gvk.Kind, manifest.Suggest(gvk.Kind, kinds))
 }
 
 // stableFirst puts v1 before v1beta1.

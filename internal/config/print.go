@@ -17,11 +17,12 @@ func (c *Config) Print(w io.Writer) error {
 		LeaseDuration time.Duration `yaml:"leaseDuration,omitempty"`
 	}
 	type provision struct {
-		OnLeave   string           `yaml:"onLeave"`
-		Namespace string           `yaml:"namespace,omitempty"`
-		Objects   []map[string]any `yaml:"objects"`
+		OnLeave    string           `yaml:"onLeave"`
+		Namespace  string           `yaml:"namespace,omitempty"`
+		MaxDeletes *int             `yaml:"maxDeletes,omitempty"`
+		Objects    []map[string]any `yaml:"objects"`
 	}
-	p := provision{OnLeave: "delete", Namespace: c.Provision.Namespace}
+	p := provision{OnLeave: "delete", Namespace: c.Provision.Namespace, MaxDeletes: c.Provision.MaxDeletes}
 	if c.Provision.KeepOnLeave {
 		p.OnLeave = "keep"
 	}
@@ -55,9 +56,9 @@ func (c *Config) Print(w io.Writer) error {
 
 func hideSecrets(t manifest.Template) map[string]any {
 	if t.GVK.Group != "" || t.GVK.Kind != "Secret" {
-		return t.Object.Object
+		return t.Source.Object
 	}
-	secret := t.Object.DeepCopy().Object
+	secret := t.Source.DeepCopy().Object
 	for _, field := range []string{"data", "stringData"} {
 		entries, _ := secret[field].(map[string]any)
 		for key := range entries {

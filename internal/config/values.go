@@ -14,6 +14,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/tenantry/tenantry/internal/manifest"
 )
 
 var (
@@ -135,7 +137,7 @@ func (r *reader) mapping(n *yaml.Node, shape reflect.Type, prefix string) (map[s
 		case !known && shape == customResource:
 			field = anyShape
 		case !known:
-			return nil, r.errorf(key, "unknown field %.80q; %s", prefix+key.Value, suggest(key.Value, slices.Collect(maps.Keys(fields))))
+			return nil, r.errorf(key, "unknown field %.80q; %s", prefix+key.Value, manifest.Suggest(key.Value, slices.Collect(maps.Keys(fields))))
 		}
 		// A null field is absent, but a label or a data key without a value is still there.
 		if entry := shape.Kind() == reflect.Map && field.Kind() == reflect.String; isNull(node) && !entry {

@@ -113,10 +113,21 @@ func newManager(opts Options, registry prometheus.Registerer) (*tenantry.Manager
 	}
 	err = provision.Register(mgr, provision.Options{
 		Objects: c.Provision.Unstructured(), KeepOnLeave: c.Provision.KeepOnLeave,
-		Namespace: c.Provision.Namespace, ForceSweep: opts.ForceSweep,
+		Namespace: c.Provision.Namespace, MaxDeletes: maxDeletes(c.Provision.MaxDeletes), ForceSweep: opts.ForceSweep,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("cannot set up provisioning: %w", err)
 	}
 	return mgr, nil
+}
+
+// maxDeletes translates the file's limit for provision.Options, whose zero value is no limit.
+func maxDeletes(limit *int) int {
+	switch {
+	case limit == nil:
+		return 0
+	case *limit == 0:
+		return -1
+	}
+	return *limit
 }

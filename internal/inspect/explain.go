@@ -22,6 +22,7 @@ type Explanation struct {
 	Tenant      bool      `json:"tenant"`
 	Terminating bool      `json:"terminating,omitempty"`
 	Components  []Tenancy `json:"components"`
+	Held        []Held    `json:"heldDeletions,omitempty"`
 	Notes       []string  `json:"notes,omitempty"`
 	Warnings    []string  `json:"warnings,omitempty"`
 }
@@ -43,7 +44,8 @@ func (s Stored) Explain(c *config.Config) Explanation {
 	ns := &s.Namespaces[0]
 	components, warnings := s.components()
 	tenancies := tenanciesOf(ns)
-	e := Explanation{Namespace: ns.Name, Tenant: len(tenancies) > 0, Terminating: ns.DeletionTimestamp != nil, Components: []Tenancy{}, Warnings: warnings}
+	e := Explanation{Namespace: ns.Name, Tenant: len(tenancies) > 0, Terminating: ns.DeletionTimestamp != nil, Components: []Tenancy{}}
+	e.Held, e.Warnings = s.heldIn(ns.Name), append(warnings, s.gap.warnings(tenancies)...)
 	for _, name := range slices.Sorted(maps.Keys(tenancies)) {
 		t := Tenancy{Component: name, Tenant: tenancies[name], Shards: len(components.get(name).Shards)}
 		if part, _, found := strings.Cut(t.Message, ": "); found && !strings.HasPrefix(t.Message, "waiting for ") {

@@ -1,5 +1,5 @@
 // Package inspect works out the state of every component from what they store in the
-// cluster: Namespace conditions and Leases. It asks no process.
+// cluster: Namespace conditions, Leases and the records of provisioning. It asks no process.
 package inspect
 
 import (
@@ -31,6 +31,7 @@ type Component struct {
 	Replicas       []Replica `json:"replicas"`
 	Shards         []Shard   `json:"shards"`
 	Unhealthy      []Tenant  `json:"unhealthy"`
+	Held           []Held    `json:"heldDeletions,omitempty"`
 }
 
 // A Replica is a process with a membership Lease.
@@ -64,8 +65,11 @@ type Tenant struct {
 type Stored struct {
 	Namespaces []corev1.Namespace
 	Leases     []coordinationv1.Lease
+	Records    []Record
 	Warnings   []string
 	At         time.Time
+
+	gap *gap // in Records
 }
 
 // Status sums up every component, in order of name.
@@ -76,7 +80,13 @@ func (s Stored) Status() Status {
 			components.get(name).count(t)
 		}
 	}
-	status := Status{Components: []*Component{}, Warnings: warnings}
+	for _, r := range s.Records {
+		for _, held := range r.Holds() {
+			c := components.get(r.Component)
+			c.Held = append(c.Held, held)
+		}
+	}
+	status := Status{Components: []*Component{}, Warnings: append(warnings, s.gap.warnings(nil)...)}
 	for _, name := range slices.Sorted(maps.Keys(components)) {
 		status.Components = append(status.Components, components[name])
 	}

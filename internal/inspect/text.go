@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -14,8 +16,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 )
 
-// shownTenants bounds the table of unhealthy tenants. JSON has them all.
-const shownTenants = 50
+// These bound what is shown as text. JSON has it all.
+const (
+	shownTenants  = 50 // that are unhealthy
+	shownExamples = 3  // of the namespaces with held deletions
+)
 
 // A Printer writes for people.
 type Printer struct {
@@ -66,7 +71,7 @@ func (p Printer) block(lines ...line) {
 
 func (p Printer) age(t time.Time) string { return duration.HumanDuration(max(p.Now.Sub(t), 0)) }
 
-// Status prints up to four tables, in kubectl's manner.
+// Status prints up to five tables, in kubectl's manner.
 func (p Printer) Status(s Status) {
 	if len(s.Components) == 0 {
 		p.block(row(false, "No components found: there are no tenantry.io conditions and no Leases."))
@@ -77,6 +82,7 @@ func (p Printer) Status(s Status) {
 		replicas   = []line{row(false, "COMPONENT", "REPLICA", "STATE", "SHARDS", "RENEWED")}
 		shards     = []line{row(false, "COMPONENT", "SHARD", "TENANTS", "UNHEALTHY", "OWNER")}
 		tenants    = []line{row(false, "COMPONENT", "TENANT", "SHARD", "REASON", "AGE", "MESSAGE")}
+		held       = []line{row(false, "COMPONENT", "HELD DELETIONS", "NAMESPACES", "RECORD IN", "CAUSE")}
 		n          = strconv.Itoa
 	)
 	for _, c := range s.Components {
@@ -101,17 +107,20 @@ func (p Printer) Status(s Status) {
 			}
 			tenants = append(tenants, row(true, c.Name, t.Name, index, t.Reason, p.age(t.Since), t.Message))
 		}
+		for _, h := range c.Held {
+			held = append(held, row(true, c.Name, n(h.Count), examples(h), h.RecordNamespace, h.Message))
+		}
 		leases := []string{"-", "-", "-"}
 		if c.LeaseNamespace != "" {
 			leases = []string{n(live), n(owned) + "/" + n(len(c.Shards)), c.LeaseNamespace}
 		}
-		components = append(components, row(len(c.Unhealthy) > 0 || owned < len(c.Shards), append([]string{c.Name, n(c.Tenants), n(len(c.Unhealthy))}, leases...)...))
+		components = append(components, row(len(c.Unhealthy) > 0 || len(c.Held) > 0 || owned < len(c.Shards), append([]string{c.Name, n(c.Tenants), n(len(c.Unhealthy))}, leases...)...))
 	}
 	if more := len(tenants) - 1 - shownTenants; more > 0 {
 		tenants = append(tenants[:1+shownTenants], row(false, fmt.Sprintf("and %d more; -o json lists them all", more)))
 	}
 	p.block(components...)
-	for _, table := range [][]line{replicas, shards, tenants} {
+	for _, table := range [][]line{replicas, shards, tenants, held} {
 		if len(table) > 1 {
 			fmt.Fprintln(p.Out)
 			p.block(table...)
@@ -144,10 +153,39 @@ func (p Printer) Explanation(e Explanation) {
 		fmt.Fprintln(p.Out)
 		p.block(append(lines, row(false, "Shard:", place), row(t.Vacancy != "", "Owner:", owner))...)
 	}
-	if e.Tenant && len(e.Notes) > 0 {
+	for _, h := range e.Held {
+		fmt.Fprintln(p.Out)
+		p.block(row(true, "Held deletions:", fmt.Sprintf("%d, by %s, whose record is in %s", h.Count, h.Component, h.RecordNamespace)), row(true, "Cause:", h.Message))
+	}
+	if (e.Tenant || len(e.Held) > 0) && len(e.Notes) > 0 {
 		fmt.Fprintln(p.Out)
 	}
 	for _, note := range e.Notes {
 		p.block(row(false, note))
 	}
+}
+
+// Approval prints the holds of a record that has just been approved.
+func (p Printer) Approval(r Record) {
+	holds := r.Holds()
+	if len(holds) == 0 {
+		p.block(row(false, r.Component+" holds no deletions, so there is nothing to approve."))
+		return
+	}
+	lines := []line{row(false, "COMPONENT", "APPROVED DELETIONS", "NAMESPACES", "CAUSE")}
+	for _, h := range holds {
+		cause, _, _ := strings.Cut(h.Message, "; ") // the rest is the way out, which has been taken
+		lines = append(lines, row(false, h.Component, strconv.Itoa(h.Count), examples(h), cause))
+	}
+	p.block(lines...)
+	fmt.Fprintln(p.Out)
+	p.block(row(false, "They go ahead now, or when "+r.Component+" next runs. The approval lasts an hour, and covers no others."))
+}
+
+func examples(h Held) string {
+	names := slices.Sorted(maps.Keys(h.Namespaces))
+	if more := len(names) - shownExamples; more > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shownExamples], ", "), more)
+	}
+	return strings.Join(names, ", ")
 }

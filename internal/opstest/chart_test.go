@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
 
@@ -87,6 +88,8 @@ func TestChartGrantsExactlyWhatItsConfigNeeds(t *testing.T) {
 			`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: a}}`, `{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: a}}`,
 			`{apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {name: a}}`,
 			`{apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: a}}]}`),
+		"a volume and a CRD": provisioning(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: "$(NAMESPACE)"}}`,
+			`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: "widgets.$(NAMESPACE).example.com"}}`),
 		"empty sections":       "config:\nrbac: {create: }\nimage:\npodLabels:\npodAnnotations:\nserviceMonitor:\nprometheusRule:\ndashboards:\nreplicas:",
 		"a secret":             provisioning(`{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {key: value}}`),
 		"a static list":        "config: {namespaces: [a, b], provision: {objects: [" + account + "]}}",
@@ -114,6 +117,38 @@ func TestChartGrantsExactlyWhatItsConfigNeeds(t *testing.T) {
 			assert.Equal(t, permissions(needed), permissions(granted))
 			assert.NotContains(t, fmt.Sprint(granted), "*")
 		})
+	}
+}
+
+// renderRights returns the config that the chart gives the daemon, and the rights.
+func renderRights(t *testing.T, values string) (c *config.Config, granted map[string][]rbacv1.PolicyRule) {
+	granted = map[string][]rbacv1.PolicyRule{}
+	for _, o := range render(t, values) {
+		granted[o.Namespace] = append(granted[o.Namespace], o.Rules...)
+		if text := o.Data["tenantry.yaml"]; text != "" {
+			var err error
+			c, err = config.Parse("the chart's config", []byte(text))
+			require.NoError(t, err)
+		}
+	}
+	require.NotNil(t, c)
+	return c, granted
+}
+
+func TestChartGrantsExactlyWhatRetiredKindsNeed(t *testing.T) {
+	const retired = "rbac: {retiredKinds: [{apiVersion: v1, kind: ResourceQuota}, {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition}]}"
+	kinds := []schema.GroupVersionKind{{Version: "v1", Kind: "ResourceQuota"}, {Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}}
+	for _, values := range []string{provisioning(), provisioning(account)} {
+		c, granted := renderRights(t, values+retired)
+		needs := append(rights.For(c, nil), rights.ForRetired(c, kinds, nil)...)
+		assert.Equal(t, permissions(needs.ByNamespace()), permissions(granted))
+	}
+}
+
+func TestChartPassesMaxDeletesOn(t *testing.T) {
+	for value, want := range map[string]*int{"": nil, "0": new(0), "10000000": new(10_000_000)} {
+		c, _ := renderRights(t, "config: {provision: {maxDeletes: "+value+"}}")
+		assert.Equal(t, want, c.Provision.MaxDeletes, value)
 	}
 }
 

@@ -47,22 +47,10 @@ func For(c *config.Config, resources map[schema.GroupKind]string) Needs {
 	if len(c.Provision.Objects) == 0 {
 		return needs
 	}
-	if c.Selector != "" {
-		needs.add(Need{Rule: rule("", "namespaces", "get"), Why: "to confirm that a namespace has left before sweeping it"})
-	}
-	const why = "to record the kinds in use"
-	home := cmp.Or(c.Provision.Namespace, metav1.NamespaceDefault)
-	needs.add(Need{Namespace: home, Rule: named(rule("", "configmaps", "get", "update"), manifest.RecordName(c.Name)), Why: why})
-	// RBAC cannot limit a create by name.
-	needs.add(Need{Namespace: home, Rule: rule("", "configmaps", "create"), Why: why})
-
+	needs.addProvisioning(c)
 	for _, t := range c.Provision.Objects {
 		gk := t.GVK.GroupKind()
-		objects := rule(gk.Group, cmp.Or(resources[gk], plural(gk.Kind)), "get", "list", "watch", "create", "patch")
-		if !manifest.HoldsData(gk) {
-			objects.Verbs = append(objects.Verbs, "delete")
-		}
-		needs.add(Need{Rule: objects, Why: "to provision " + gk.Kind + " objects"})
+		needs.add(Need{Rule: kindRule(gk, resources[gk], "get", "list", "watch", "create", "patch"), Why: "to provision " + gk.Kind + " objects"})
 		switch {
 		case manifest.IsRole(gk):
 			needs.addRole(t)
@@ -71,6 +59,40 @@ func For(c *config.Config, resources map[schema.GroupKind]string) Needs {
 		}
 	}
 	return needs
+}
+
+// ForRetired returns what the daemon needs, beyond For, to clear up kinds that have left c.
+// resources is as for For.
+func ForRetired(c *config.Config, kinds []schema.GroupVersionKind, resources map[schema.GroupKind]string) Needs {
+	var needs Needs
+	if len(kinds) > 0 && len(c.Provision.Objects) == 0 {
+		needs.addProvisioning(c)
+	}
+	for _, gvk := range kinds {
+		gk := gvk.GroupKind()
+		needs.add(Need{Rule: kindRule(gk, resources[gk], "get", "list", "watch", "patch"), Why: "to prune or release the " + gk.Kind + " objects of an earlier config"})
+	}
+	return needs
+}
+
+// addProvisioning asks for what does not depend on the kinds.
+func (n *Needs) addProvisioning(c *config.Config) {
+	if c.Selector != "" {
+		n.add(Need{Rule: rule("", "namespaces", "get"), Why: "to confirm that a namespace has left before sweeping it"})
+	}
+	const why = "to record the kinds in use"
+	home := cmp.Or(c.Provision.Namespace, metav1.NamespaceDefault)
+	n.add(Need{Namespace: home, Rule: named(rule("", "configmaps", "get", "update"), manifest.RecordName(c.Name)), Why: why})
+	// RBAC cannot limit a create by name.
+	n.add(Need{Namespace: home, Rule: rule("", "configmaps", "create"), Why: why})
+}
+
+// kindRule allows verbs on a kind, and delete too unless the kind holds data.
+func kindRule(gk schema.GroupKind, resource string, verbs ...string) rbacv1.PolicyRule {
+	if !manifest.HoldsData(gk) {
+		verbs = append(verbs, "delete")
+	}
+	return rule(gk.Group, cmp.Or(resource, plural(gk.Kind)), verbs...)
 }
 
 // addRole asks for the role's own rules, where "escalate" would let the daemon grant anything at all.

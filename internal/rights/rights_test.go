@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantry/tenantry/internal/config"
 	"github.com/tenantry/tenantry/internal/rights"
@@ -58,4 +59,32 @@ provision:
 		assert.NotContains(t, rule.Verbs, "escalate")
 		assert.NotContains(t, rule.Verbs, "bind")
 	}
+}
+
+func TestKindsThatHoldDataNeedNoDelete(t *testing.T) {
+	c, err := config.Parse("c.yaml", []byte(`
+name: x
+namespaces: a
+provision:
+  objects:
+  - {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: a}}
+  - {apiVersion: v1, kind: PersistentVolume, metadata: {name: $(NAMESPACE)}}
+  - {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: widgets.$(NAMESPACE).example.com}}`))
+	require.NoError(t, err)
+	rules := rights.For(c, nil).ByNamespace()[""]
+	assert.Len(t, rules, 3)
+	for _, rule := range rules {
+		assert.NotContains(t, rule.Verbs, "delete", rule.Resources)
+	}
+}
+
+func TestRetiredKindsOfAnEmptyConfigNeedTheRecordToo(t *testing.T) {
+	c, err := config.Parse("c.yaml", []byte("{name: x, namespaces: a}"))
+	require.NoError(t, err)
+	assert.Empty(t, rights.ForRetired(c, nil, nil))
+	assert.Equal(t, []string{
+		"get, update configmaps named x-provisioned-kinds in namespace default, to record the kinds in use",
+		"create configmaps in namespace default, to record the kinds in use",
+		"get, list, watch, patch, delete secrets cluster-wide, to prune or release the Secret objects of an earlier config",
+	}, lines(rights.ForRetired(c, []schema.GroupVersionKind{{Version: "v1", Kind: "Secret"}}, nil)))
 }

@@ -7,6 +7,8 @@ config:
   # selector: example.com/tenant=true
   # shards: 16
   provision:
+    # Deletes in an hour, over all replicas. More wait for "tenantry approve".
+    # maxDeletes: 50
     objects: []
 
 replicas: 2
@@ -23,7 +25,7 @@ extraEnv: [] # such as the Fission preset's FISSION_RESOURCE_NAMESPACES
 rbac:
   # The rights follow from the config. Turn this off to grant them yourself.
   create: true
-  # Kinds that have left the config. Listing one keeps the right to prune its objects:
+  # Kinds that have left the config. Listing one keeps the rights to prune or release its objects:
   # - {apiVersion: v1, kind: ResourceQuota}
   retiredKinds: []
   # Resource names that are not the kind's regular plural, such as {Mouse: mice}.

@@ -13,6 +13,15 @@ groups:
           summary: "{{ $labels.job }} has stuck tenants: {{ $value }}"
           runbook: docs/operations.md#tenantrytenantsstuck
 
+      # Each replica counts the namespaces of its own shards.
+      - alert: TenantryDeletionsHeld
+        expr: sum by (job) (tenantry_provision_held_deletions{job=~".+"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} holds deletions that wait for approval: {{ $value }}"
+          runbook: docs/operations.md#tenantrydeletionsheld
+
       - alert: TenantryShardUnowned
         expr: max by (job, shard) (tenantry_shard_owned{job=~".+"}) == 0
         for: 2m

@@ -28,7 +28,7 @@
 {{- toJson (dict "all" $all) }}
 {{- end }}
 
-{{/* The rule for one kind. Takes object, verbs and plurals. Storage is never deleted. */}}
+{{/* The rule for one kind. Takes object, verbs and plurals. What holds data is never deleted. */}}
 {{- define "tenantry.kindRule" -}}
 {{- $kind := .object.kind }}
 {{- $group := regexReplaceAll "/?[^/]*$" .object.apiVersion "" }}
@@ -40,8 +40,8 @@
 {{- else if ne $plural "endpoints" }}
   {{- $plural = print $plural (ternary "es" "s" (regexMatch "(s|x|ch|sh)$" $plural)) }}
 {{- end }}
-{{- $storage := and (eq $group "") (has $kind (list "PersistentVolumeClaim" "PersistentVolume")) }}
-{{- toJson (dict "apiGroups" (list $group) "resources" (list $plural) "verbs" (ternary .verbs (append .verbs "delete") $storage)) }}
+{{- $holdsData := has (print $group "/" $kind) (list "/PersistentVolumeClaim" "/PersistentVolume" "apiextensions.k8s.io/CustomResourceDefinition") }}
+{{- toJson (dict "apiGroups" (list $group) "resources" (list $plural) "verbs" (ternary .verbs (append .verbs "delete") $holdsData)) }}
 {{- end }}
 
 {{/* The cluster-wide rules, as {"all": [...]}. Takes the root. */}}
@@ -96,7 +96,7 @@
   {{- end }}
 {{- end }}
 {{- range .Values.rbac.retiredKinds }}
-  {{- $rules = append $rules (include "tenantry.kindRule" (dict "object" . "verbs" (list "get" "list" "watch") "plurals" $plurals) | fromJson) }}
+  {{- $rules = append $rules (include "tenantry.kindRule" (dict "object" . "verbs" (list "get" "list" "watch" "patch") "plurals" $plurals) | fromJson) }}
 {{- end }}
 {{- toJson (dict "all" ($rules | toJson | fromJsonArray | uniq)) }}
 {{- end }}
