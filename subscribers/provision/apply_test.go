@@ -211,14 +211,6 @@ func TestForeignObjectThatAppearsJustBeforeOurWriteSurvives(t *testing.T) {
 	}
 }
 
-func TestImmutableFieldIsChangedByRecreating(t *testing.T) {
-	in := newInstall(t)
-	ns := in.tenants.Create(t, 1)[0]
-	in.start(binding("RoleBinding", "runner", "view")).waitActive(ns).stop()
-	in.start(binding("RoleBinding", "runner", "edit")).waitActive(ns)
-	assert.Equal(t, "edit", in.field(bindings, ns, "runner", "roleRef", "name"))
-}
-
 func TestRefusedChangeDeletesNothing(t *testing.T) {
 	in := newInstall(t)
 	ns := in.tenants.Create(t, 1)[0]

@@ -9,24 +9,29 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/go-logr/logr/funcr"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/internal/apirecord"
 	"github.com/tenantry/tenantry/internal/clustertest"
 	"github.com/tenantry/tenantry/internal/config"
+	"github.com/tenantry/tenantry/internal/manifest"
 	"github.com/tenantry/tenantry/internal/rights"
 	"github.com/tenantry/tenantry/subscribers/provision"
 )
@@ -46,6 +51,8 @@ var (
 const (
 	account  = `{apiVersion: v1, kind: ServiceAccount, metadata: {name: runner}}`
 	settings = `{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {tenant: $(NAMESPACE), mode: fast}}`
+	secret   = `{apiVersion: v1, kind: Secret, metadata: {name: key}, type: example.com/a, stringData: {k: v}}`
+	volume   = `{apiVersion: v1, kind: PersistentVolume, metadata: {name: $(NAMESPACE)}, spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, hostPath: {path: /a}}}`
 	claim    = `{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`
 )
 
@@ -53,6 +60,45 @@ func binding(kind, name, role string) string {
 	return fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: %s, metadata: {name: %s}, roleRef: {kind: ClusterRole, name: %s},
 		subjects: [{kind: ServiceAccount, name: runner, namespace: $(NAMESPACE)}]}`, kind, name, role)
 }
+
+func networkPolicy(name, spec string) string {
+	return fmt.Sprintf(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: %s}, spec: %s}`, name, spec)
+}
+
+// workload is a Deployment, DaemonSet or StatefulSet named "app". more continues its spec.
+func workload(kind, label, more string) string {
+	return fmt.Sprintf(`{apiVersion: apps/v1, kind: %s, metadata: {name: app}, spec: {selector: {matchLabels: {app: %[2]s}},
+		template: {metadata: {labels: {app: %[2]s}}, spec: {containers: [{name: main, image: "app:1"}]}}, %s}}`, kind, label, more)
+}
+
+func statefulSet(whenDeleted, size string) string {
+	return workload("StatefulSet", "db", fmt.Sprintf(`persistentVolumeClaimRetentionPolicy: {whenDeleted: %s},
+		volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}}}]`, whenDeleted, size))
+}
+
+func service(name, more string) string {
+	return fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {selector: {app: w}, ports: [{port: 80}], %s}}`, name, more)
+}
+
+var clusterIPs atomic.Int32
+
+// freeClusterIP counts through the start of the range, from which the server allocates last.
+func freeClusterIP() string { return fmt.Sprintf("10.96.0.%d", 1+clusterIPs.Add(1)) }
+
+// crd defines the kind Widget. Each of versions comes from crdVersion.
+func crd(group string, versions ...string) string {
+	return fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: widgets.%[1]s},
+		spec: {group: %[1]s, scope: Namespaced, names: {plural: widgets, kind: Widget}, versions: [%s]}}`, group, strings.Join(versions, ","))
+}
+
+// crdVersion takes the schemas of the fields in a Widget's spec. v1 is the version that is stored.
+func crdVersion(name, properties string) string {
+	return fmt.Sprintf(`{name: %s, served: true, storage: %t,
+		schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, properties: {%s}}}}}}`, name, name == "v1", properties)
+}
+
+// oneLine drops the tabs that indent a manifest here, and that YAML forbids.
+func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
 
 // An install is one name and one user, over any number of restarts. The user has
 // exactly the rights of the configs that it has run so far.
@@ -66,8 +112,14 @@ type install struct {
 	granted map[string]bool
 
 	// What the next start uses.
-	static      []string
+	selector    string
+	static      []string // in place of the selector
 	keep, force bool
+	maxDeletes  int
+	conditions  bool
+	bare        bool // no provisioning
+	coordinate  bool
+	moving      func(namespace string) // called in each Remove with Moved, so it can hold a hand-over open
 	intercept   func(r *http.Request, next http.RoundTripper) (*http.Response, error)
 }
 
@@ -75,7 +127,7 @@ func newInstall(t *testing.T) *install {
 	t.Parallel()
 	env := clustertest.Shared(t)
 	in := &install{t: t, env: env, tenants: env.Tenants(t), user: env.User(t), name: "p-" + rand.String(8), granted: map[string]bool{}}
-	in.home = in.tenants.CreateOthers(t, 1)[0]
+	in.selector, in.home = in.tenants.Selector, in.tenants.CreateOthers(t, 1)[0]
 	return in
 }
 
@@ -83,7 +135,9 @@ func newInstall(t *testing.T) *install {
 type process struct {
 	*tenantry.Manager
 	t        *testing.T
+	home     string
 	requests apirecord.Recorder
+	metrics  *prometheus.Registry
 	stop     func()
 
 	mu  sync.Mutex // guards log
@@ -94,42 +148,62 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-func (in *install) start(objects ...string) *process {
-	t := in.t
-	t.Helper()
-	choice := "selector: " + in.tenants.Selector
+// configure returns the config of the next start, and grants the rights that it needs.
+func (in *install) configure(objects []string) *config.Config {
+	in.t.Helper()
+	choice := "selector: " + in.selector
 	if in.static != nil {
 		choice = "namespaces: " + strings.Join(in.static, ",")
 	}
-	c, err := config.Parse("test.yaml", fmt.Appendf(nil, "name: %s\n%s\nconditions: false\nprovision:\n  namespace: %s\n  objects: [%s]",
-		in.name, choice, in.home, strings.Join(strings.Fields(strings.Join(objects, ",")), " ")))
-	require.NoError(t, err)
+	text := fmt.Sprintf("name: %s\n%s\nconditions: %t\nprovision:\n  namespace: %s\n  objects: [%s]\n",
+		in.name, choice, in.conditions, in.home, oneLine(strings.Join(objects, ",")))
+	if in.coordinate {
+		text += "coordination: {namespace: " + in.home + "}\n"
+	}
+	c, err := config.Parse("test.yaml", []byte(text))
+	require.NoError(in.t, err)
 	for namespace, rules := range rights.For(c, nil).ByNamespace() {
 		if id := fmt.Sprint(namespace, rules); !in.granted[id] {
 			in.granted[id] = true
-			in.user.Grant(t, namespace, rules...)
+			in.user.Grant(in.t, namespace, rules...)
 		}
 	}
+	return c
+}
 
-	p := &process{t: t}
+func (in *install) start(objects ...string) *process {
+	t := in.t
+	t.Helper()
+	c := in.configure(objects)
+	p := &process{t: t, home: in.home, metrics: prometheus.NewRegistry()}
 	restConfig := rest.CopyConfig(in.user.Config)
 	if intercept := in.intercept; intercept != nil {
 		restConfig.Wrap(func(next http.RoundTripper) http.RoundTripper {
 			return roundTripper(func(r *http.Request) (*http.Response, error) { return intercept(r, next) })
 		})
 	}
-	p.Manager, err = tenantry.New(p.requests.Wrap(restConfig), tenantry.Options{
-		Name: c.Name, Selector: c.Selector, Namespaces: c.Namespaces,
+	options := tenantry.Options{
+		Name: c.Name, Selector: c.Selector, Namespaces: c.Namespaces, Conditions: c.Conditions, Registerer: p.metrics,
 		Logger: funcr.New(func(_, line string) {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			p.log.WriteString(line + "\n")
 		}, funcr.Options{Verbosity: 1}),
-	})
+	}
+	if in.coordinate {
+		options.Shards, options.Coordination = 2, &tenantry.Coordination{Namespace: in.home}
+	}
+	var err error
+	p.Manager, err = tenantry.New(p.requests.Wrap(restConfig), options)
 	require.NoError(t, err)
-	require.NoError(t, provision.Register(p.Manager, provision.Options{
-		Objects: c.Provision.Unstructured(), Namespace: in.home, KeepOnLeave: in.keep, ForceSweep: in.force,
-	}))
+	if !in.bare {
+		require.NoError(t, provision.Register(p.Manager, provision.Options{
+			Objects: c.Provision.Unstructured(), Namespace: in.home, KeepOnLeave: in.keep, ForceSweep: in.force, MaxDeletes: in.maxDeletes,
+		}))
+	}
+	if in.moving != nil {
+		require.NoError(t, p.Subscribe(mover(in.moving)))
+	}
 
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
@@ -137,18 +211,38 @@ func (in *install) start(objects ...string) *process {
 	p.stop = sync.OnceFunc(func() {
 		cancel()
 		assert.NoError(t, <-done)
+	})
+	t.Cleanup(func() {
+		p.stop()
 		if t.Failed() {
 			t.Log(p.logged())
 		}
 	})
-	t.Cleanup(p.stop)
 	return p
+}
+
+func mover(moving func(namespace string)) tenantry.Subscriber {
+	return tenantry.Subscriber{
+		Name: "mover",
+		Add:  func(context.Context, tenantry.Tenant) error { return nil },
+		Remove: func(_ context.Context, tenant tenantry.Tenant, why tenantry.Reason) error {
+			if why == tenantry.Moved {
+				moving(tenant.Name)
+			}
+			return nil
+		},
+	}
 }
 
 func (p *process) logged() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.log.String()
+}
+
+// logLines returns the lines that hold text.
+func (p *process) logLines(text string) []string {
+	return slices.DeleteFunc(slices.Collect(strings.Lines(p.logged())), func(line string) bool { return !strings.Contains(line, text) })
 }
 
 func (p *process) waitLog(text string) {
@@ -186,12 +280,34 @@ func (p *process) waitReport(namespace, text string) {
 	})
 }
 
-func (p *process) waitRemoved(namespace string) {
+// waitHealthy waits until the tenant is active and not degraded.
+func (p *process) waitHealthy(namespace string) *process {
 	p.t.Helper()
-	clustertest.EventuallyEqual(p.t, "", func() string { return p.status(namespace) })
+	clustertest.EventuallyNoError(p.t, func() error {
+		for _, s := range p.Snapshot() {
+			failing := slices.ContainsFunc(s.Parts, func(part tenantry.PartStatus) bool { return part.Error != "" })
+			if s.Name == namespace && s.Phase == tenantry.PhaseActive && !failing {
+				return nil
+			}
+		}
+		return fmt.Errorf("%s is not healthy: %s", namespace, p.status(namespace))
+	})
+	return p
 }
 
-func (p *process) writes() []apirecord.Request { return p.requests.Requests(apirecord.Request.IsWrite) }
+func (p *process) waitRemoved(namespaces ...string) {
+	p.t.Helper()
+	for _, ns := range namespaces {
+		clustertest.EventuallyEqual(p.t, "", func() string { return p.status(ns) })
+	}
+}
+
+// writes leaves out those to the record and the Leases.
+func (p *process) writes(filters ...func(apirecord.Request) bool) []apirecord.Request {
+	return slices.DeleteFunc(p.requests.Requests(filters...), func(r apirecord.Request) bool { return !r.IsWrite() || r.Namespace == p.home })
+}
+
+func (p *process) deletes() []apirecord.Request { return p.writes(apirecord.Verb("delete")) }
 
 // get returns nil for an object that does not exist.
 func (in *install) get(gvr schema.GroupVersionResource, namespace, name string) *unstructured.Unstructured {
@@ -252,13 +368,106 @@ func (in *install) createForeign(namespace, name string, labels map[string]strin
 	return obj.GetResourceVersion()
 }
 
+func (in *install) parse(tenant, object string) *unstructured.Unstructured {
+	in.t.Helper()
+	obj := &unstructured.Unstructured{}
+	require.NoError(in.t, yaml.Unmarshal([]byte(strings.ReplaceAll(oneLine(object), manifest.Variable, tenant)), &obj.Object))
+	return obj
+}
+
+// locate says where a manifest's object is in one tenant.
+func (in *install) locate(tenant, object string) (gvr schema.GroupVersionResource, namespace, name string) {
+	in.t.Helper()
+	obj := in.parse(tenant, object)
+	gvr, _ = meta.UnsafeGuessKindToResource(obj.GroupVersionKind())
+	if manifest.ClusterScoped(obj.GroupVersionKind().GroupKind()) {
+		tenant = ""
+	}
+	return gvr, tenant, obj.GetName()
+}
+
+// live returns a manifest's object, which must exist and not be on its way out.
+func (in *install) live(tenant, object string) *unstructured.Unstructured {
+	in.t.Helper()
+	obj := in.get(in.locate(tenant, object))
+	require.NotNil(in.t, obj, "missing from %s: %s", tenant, object)
+	require.Nil(in.t, obj.GetDeletionTimestamp(), "deleted from %s: %s", tenant, object)
+	return obj
+}
+
+func (in *install) uids(tenant string, objects ...string) (uids []types.UID) {
+	in.t.Helper()
+	for _, object := range objects {
+		uids = append(uids, in.live(tenant, object).GetUID())
+	}
+	return uids
+}
+
+// count returns how many of the objects exist, over all the tenants.
+func (in *install) count(tenants []string, objects ...string) (n int) {
+	in.t.Helper()
+	for _, tenant := range tenants {
+		for _, object := range objects {
+			if in.has(in.locate(tenant, object)) {
+				n++
+			}
+		}
+	}
+	return n
+}
+
+func (in *install) waitCount(want int, tenants []string, objects ...string) {
+	in.t.Helper()
+	clustertest.EventuallyEqual(in.t, want, func() int { return in.count(tenants, objects...) })
+}
+
+// create makes a manifest's object as someone else.
+func (in *install) create(tenant, object string) {
+	in.t.Helper()
+	require.NoError(in.t, in.tryCreate(tenant, object))
+}
+
+func (in *install) tryCreate(tenant, object string, dryRun ...string) error {
+	gvr, namespace, _ := in.locate(tenant, object)
+	_, err := in.env.Dynamic.Resource(gvr).Namespace(namespace).Create(in.t.Context(), in.parse(tenant, object), metav1.CreateOptions{FieldManager: "helm", DryRun: dryRun})
+	return err
+}
+
+// edit sends a merge patch, written in YAML, as someone else. It returns the object as patched.
+func (in *install) edit(tenant, object, patch string) *unstructured.Unstructured {
+	in.t.Helper()
+	obj, err := in.tryEdit(tenant, object, patch)
+	require.NoError(in.t, err)
+	return obj
+}
+
+func (in *install) tryEdit(tenant, object, patch string, dryRun ...string) (*unstructured.Unstructured, error) {
+	data, err := json.Marshal(in.parse(tenant, patch).Object)
+	require.NoError(in.t, err)
+	gvr, namespace, name := in.locate(tenant, object)
+	return in.env.Dynamic.Resource(gvr).Namespace(namespace).Patch(in.t.Context(), name, types.MergePatchType, data, metav1.PatchOptions{FieldManager: "kubectl-edit", DryRun: dryRun})
+}
+
+func (in *install) group() string { return in.name + ".example.com" }
+
+// defineWidgets installs a CRD in the install's own group.
+func (in *install) defineWidgets(versions ...string) {
+	in.t.Helper()
+	in.create("", crd(in.group(), versions...))
+	in.env.InstallCRD(in.t, in.group(), "Widget") // only waits, since it exists
+}
+
+func (in *install) widget(version, spec string) string {
+	return fmt.Sprintf(`{apiVersion: %s/%s, kind: Widget, metadata: {name: w}, spec: %s}`, in.group(), version, spec)
+}
+
 func (in *install) createNamespace(name string) {
 	_, err := in.env.Admin.CoreV1().Namespaces().Create(in.t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 	require.NoError(in.t, err)
 }
 
 func (in *install) recorded() []string {
-	return slices.Collect(strings.Lines(in.field(configMaps, in.home, in.name+"-provisioned-kinds", "data", "kinds")))
+	return slices.Collect(strings.Lines(in.field(configMaps, in.home, manifest.RecordName(in.name), "data", "kinds")))
 }
 
 func refusal(r *http.Request, err *apierrors.StatusError) (*http.Response, error) {
