@@ -21,3 +21,8 @@ var (
 // change, or at the next resync; a handler, when the object changes.
 // Permanent(nil) is nil.
 func Permanent(err error) error { return part.Permanent(err) }
+
+// Degraded marks an error of Add that leaves the tenant usable. The subscriber counts as added,
+// the tenant is active and degraded, and Resync is repeated until it succeeds. Without a
+// Resync, the mark has no effect. Degraded(nil) is nil.
+func Degraded(err error) error { return part.Degraded(err) }

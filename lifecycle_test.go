@@ -19,8 +19,8 @@ import (
 
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/internal/clustertest"
+	"github.com/tenantry/tenantry/internal/extend"
 	"github.com/tenantry/tenantry/internal/faults"
-	"github.com/tenantry/tenantry/internal/host"
 	"github.com/tenantry/tenantry/leak"
 	"github.com/tenantry/tenantry/leak/leaktest"
 )
@@ -241,7 +241,7 @@ func TestAThousandJoinsAndLeavesLeaveNothingBehind(t *testing.T) {
 		clustertest.EventuallyEqual(t, watches, func() int { return f.requests.OpenWatches() })
 		clustertest.Eventually(t, "goroutines are back where they were", func() bool { return ownGoroutines() <= goroutines })
 		clustertest.Eventually(t, "the gate is empty", func() bool {
-			inFlight, waiting, _ := host.Of(f.Manager).Feeds.Gate.Use()
+			inFlight, waiting, _ := extend.Feeds(f.Manager).Gate.Use()
 			return inFlight+waiting == 0
 		})
 	}

@@ -1,19 +1,22 @@
 package tenantry
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantry/tenantry/dispatch"
+	"github.com/tenantry/tenantry/informers"
 	"github.com/tenantry/tenantry/internal/conditions"
 	"github.com/tenantry/tenantry/internal/discovery"
+	"github.com/tenantry/tenantry/internal/extend"
 	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/host"
 	"github.com/tenantry/tenantry/internal/kube"
+	"github.com/tenantry/tenantry/internal/lifecycle"
 	"github.com/tenantry/tenantry/internal/metrics"
 	"github.com/tenantry/tenantry/leak"
 	"github.com/tenantry/tenantry/resync"
@@ -28,14 +31,24 @@ import (
 //	                                   │          ─▶ other subscribers
 //	                   conditions ◀────┘          ─▶ event handlers
 type Manager struct {
-	anchor
-	host        *host.Host
-	coordinator *lease.Coordinator // nil without Coordination
+	pieces
+	options Options // with their defaults
+
+	feeds       *feed.Env
+	table       *shard.Table
+	parts       *lifecycle.Parts
+	services    lifecycle.Services
+	ledger      leak.Ledger
+	sources     *informers.Env
 	discovery   *discovery.Discovery
-	ready       chan struct{}
+	coordinator *lease.Coordinator // nil without Coordination
+
+	// Run closes these in order: the tenants found at start are known, this process has
+	// taken its first share of the shards, and those tenants have settled.
+	discovered, assigned, ready chan struct{}
 }
 
-type anchor = host.Anchor
+type pieces = extend.Pieces
 
 // New validates the options and returns a Manager. It does no I/O and starts no
 // goroutine.
@@ -53,46 +66,72 @@ func New(config *rest.Config, options Options) (*Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &host.Host{
-		Name: o.Name, NameIsExplicit: options.Name != "", WatchesNamespaces: selector != nil, Matches: discovery.Matcher(selector),
-		Shards: o.Shards, Workers: o.Workers, DrainTimeout: o.DrainTimeout,
-		Registerer: o.Registerer, Log: o.Logger, Scheme: o.Scheme, Metrics: metrics.New(), Ledger: &leak.Ledger{},
-		Selection:  append([]string{o.Selector}, slices.Compact(slices.Sorted(slices.Values(o.Namespaces)))...),
-		Discovered: make(chan struct{}), Assigned: make(chan struct{}),
-		Sources: host.Sources{ByKey: map[string]host.Source{}},
-	}
-	h.Client, err = kube.New(config, func(verb, code string) { h.Metrics.Requests.WithLabelValues(verb, code).Inc() })
+	series := metrics.New()
+	client, err := kube.New(config, func(verb, code string) { series.Requests.WithLabelValues(verb, code).Inc() })
 	if err != nil {
 		return nil, fmt.Errorf("tenantry: %w", err)
 	}
-	budget := dispatch.NewBudget()
-	h.Feeds = &feed.Env{Client: h.Client, Gate: resync.NewGate(o.MaxLoads), Budget: budget, Metrics: h.Metrics, Log: h.Log}
-	m := &Manager{anchor: host.NewAnchor(h), host: h, ready: make(chan struct{})}
-	m.discovery = discovery.New(h, o.Namespaces)
-	if c := o.Coordination; c != nil {
-		h.CoordinationNamespace, m.coordinator = c.Namespace, lease.New(h, c.Identity, c.LeaseDuration)
-	}
-	changed := func(string) {}
-	if o.Conditions {
-		changed = conditions.NewWriter(h, m.discovery).Changed
-	}
-	h.Table = shard.NewTable(shard.Config{
-		Shards: o.Shards, Workers: o.Workers, Resync: o.Resync, DrainTimeout: o.DrainTimeout,
-		Budget: budget, Metrics: h.Metrics, Log: h.Log, Changed: changed,
+	m := &Manager{options: o, discovered: make(chan struct{}), assigned: make(chan struct{}), ready: make(chan struct{})}
+	m.feeds = &feed.Env{Client: client, Gate: resync.NewGate(o.MaxLoads), Budget: dispatch.NewBudget(), Metrics: series, Log: o.Logger}
+	var writer *conditions.Writer // nil without Conditions
+	m.table = shard.NewTable(shard.Config{
+		Shards: o.Shards, Workers: o.Workers, Resync: o.Resync, DrainTimeout: o.DrainTimeout, Budget: m.feeds.Budget, Metrics: series, Log: o.Logger,
+		Changed: func(namespace string) {
+			if writer != nil {
+				writer.Changed(namespace)
+			}
+		},
 	})
-	h.Ledger.Open(h.Table.Entries)
-	h.Ledger.Open(m.watchEntries)
+	m.parts = lifecycle.NewParts(m.table)
+	m.discovery = discovery.New(m.feeds, m.table, selector, o.Namespaces)
+	m.sources = &informers.Env{
+		Scheme: o.Scheme, Shards: o.Shards, Workers: o.Workers, Feeds: m.feeds, Table: m.table, Parts: m.parts,
+		Services: &m.services, Ledger: &m.ledger, Discovered: m.discovered, Assigned: m.assigned,
+	}
+	silent := &atomic.Bool{}
+	m.pieces = extend.New(m.sources, silent, options.Name != "")
+	if c := o.Coordination; c != nil {
+		m.coordinator = lease.New(lease.Config{
+			Name: o.Name, Namespace: c.Namespace, Identity: c.Identity, Shards: o.Shards, Duration: c.LeaseDuration,
+			Feeds: m.feeds, Table: m.table, Ledger: &m.ledger, Take: m.parts.Take, DrainTime: o.drainTime(), Assigned: func() { close(m.assigned) },
+		})
+	}
+	if o.Conditions {
+		writer = conditions.NewWriter(conditions.Config{
+			Name: o.Name, Shards: o.Shards, Client: client, Table: m.table, Discovery: m.discovery, Log: o.Logger, Silent: silent,
+		})
+		m.parts.OnTake(writer.Taken)
+		m.services.Go(writer.Run)
+	}
+	m.ledger.Open(m.table.Entries)
+	m.ledger.Open(m.watchEntries)
 	for _, component := range o.Requires {
-		if err := h.AddPart(conditions.Require(m.discovery, component)); err != nil {
+		if err := m.parts.Add(conditions.Require(m.discovery, component)); err != nil {
 			return nil, err
 		}
 	}
 	if o.Registerer != nil {
-		if err := o.Registerer.Register(h.Metrics.Collector(m.gauges)); err != nil {
+		if err := o.Registerer.Register(series.Collector(m.gauges)); err != nil {
 			return nil, fmt.Errorf("tenantry: cannot register metrics (managers that share a registry need prometheus.WrapRegistererWith): %w", err)
 		}
 	}
 	return m, nil
+}
+
+// Options returns the options that New was given, with their defaults. A subscriber finds the
+// component's name, logger, scheme and registry there. Do not change what they point to.
+func (m *Manager) Options() Options { return m.options }
+
+// Go runs fn beside the tenants: from when those found at start are known, until all have
+// stopped. Run waits for it to return. If that end has passed, fn is not run.
+func (m *Manager) Go(fn func(context.Context)) {
+	m.services.Go(func(ctx context.Context) {
+		select {
+		case <-m.discovered:
+			fn(ctx)
+		case <-ctx.Done():
+		}
+	})
 }
 
 // Ready closes when every tenant found at start is active, has failed, or waits
@@ -114,4 +153,4 @@ func (m *Manager) RemoveNamespace(name string) (removed bool) { return m.discove
 
 // RESTConfig returns a config for clients that share the Manager's connections,
 // rate limit and request metrics. They work until Run returns.
-func (m *Manager) RESTConfig() *rest.Config { return m.host.Client.RESTConfig() }
+func (m *Manager) RESTConfig() *rest.Config { return m.feeds.Client.RESTConfig() }

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/tenantry/tenantry/internal/host"
+	"github.com/tenantry/tenantry/internal/discovery"
 )
 
 const (
@@ -78,8 +78,8 @@ type Coordination struct {
 }
 
 func (o Options) withDefaults() Options {
-	o.Name = cmp.Or(o.Name, host.DefaultName)
-	o.Shards = cmp.Or(o.Shards, host.DefaultShards)
+	o.Name = cmp.Or(o.Name, discovery.DefaultName)
+	o.Shards = cmp.Or(o.Shards, discovery.DefaultShards)
 	o.Workers = cmp.Or(o.Workers, 4)
 	o.MaxLoads = cmp.Or(o.MaxLoads, 16)
 	o.Resync = cmp.Or(o.Resync, 30*time.Minute)
@@ -94,6 +94,9 @@ func (o Options) withDefaults() Options {
 	}
 	return o
 }
+
+// drainTime is how long work has to stop. The last twentieth of DrainTimeout is kept for what follows.
+func (o Options) drainTime() time.Duration { return o.DrainTimeout - o.DrainTimeout/20 }
 
 // validate reports every problem at once. The selector is nil if there is none.
 func (o Options) validate() (selector labels.Selector, err error) {

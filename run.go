@@ -22,32 +22,32 @@ import (
 // subscribers, Leases, shared watches, connections. It returns nil after its last
 // goroutine, within DrainTimeout. If user code overstays, the error names it.
 func (m *Manager) Run(ctx context.Context) error {
-	h := m.host
-	if err := h.Begin(); err != nil {
+	if err := m.parts.Begin(); err != nil {
 		return err
 	}
 	// Tenants stop in order after ctx ends, and need the machinery until they have.
-	life, end := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), h.Log))
+	life, end := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), m.options.Logger))
 	defer end()
-	services := h.StartServices(life)
-	h.Table.Start(life)
+	services := m.services.Start(life)
+	m.table.Start(life)
 
 	coordinating := dispatch.NewGroup()
 	err := m.serve(ctx, coordinating)
 
-	h.Stopping()
-	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), h.DrainTimeout)
+	m.parts.End()
+	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), m.options.DrainTimeout)
 	defer cancel()
-	drained := m.drain(h.DrainDeadline())
+	drained := m.drain(time.Now().Add(m.options.drainTime()))
 	var overstayed error
 	if !drained {
 		overstayed = m.overstayed()
 	}
 	coordinating.Wait(limit) // it needs the connections to release its Leases
 	end()
-	h.Client.Close()
+	m.feeds.Client.Close()
 	finished := services.Wait(limit)
-	if finished = h.Table.Wait(limit) && finished; drained && !finished {
+	finished = m.table.Wait(limit) && finished
+	if drained && !finished {
 		overstayed = m.overstayed()
 	}
 	return errors.Join(err, overstayed)
@@ -55,27 +55,26 @@ func (m *Manager) Run(ctx context.Context) error {
 
 // serve returns when ctx ends, or with the error that stopped it.
 func (m *Manager) serve(ctx context.Context, coordinating *dispatch.Group) error {
-	h := m.host
-	if err := h.Client.Check(); err != nil {
+	if err := m.feeds.Client.Check(); err != nil {
 		return fmt.Errorf("tenantry: %w", err)
 	}
-	if err := m.discovery.Start(ctx); err != nil || ctx.Err() != nil {
+	if err := m.discovery.Start(ctx, &m.services); err != nil || ctx.Err() != nil {
 		return err
 	}
 	failed := make(chan error, 1)
 	if m.coordinator == nil {
-		for index := range h.Shards {
-			h.Take(index, 0)
+		for index := range m.options.Shards {
+			m.parts.Take(index, 0)
 		}
-		close(h.Discovered)
-		close(h.Assigned)
+		close(m.discovered)
+		close(m.assigned)
 	} else {
-		close(h.Discovered)
+		close(m.discovered)
 		coordinating.Go(func() { failed <- m.coordinator.Run(ctx) })
 	}
 	select {
-	case <-h.Assigned:
-		if h.Table.Await(ctx, nil) {
+	case <-m.assigned:
+		if m.table.Await(ctx, nil) {
 			close(m.ready)
 		}
 	case err := <-failed:
@@ -88,9 +87,9 @@ func (m *Manager) serve(ctx context.Context, coordinating *dispatch.Group) error
 
 // drain stops every tenant, and reports whether that was done by the deadline.
 func (m *Manager) drain(deadline time.Time) bool {
-	shards := make([]<-chan struct{}, m.host.Shards)
+	shards := make([]<-chan struct{}, m.options.Shards)
 	for index := range shards {
-		shards[index] = m.host.Table.Release(index, Shutdown, deadline)
+		shards[index] = m.table.Release(index, Shutdown, deadline)
 	}
 	timer := time.NewTimer(time.Until(deadline))
 	defer timer.Stop()
@@ -121,7 +120,7 @@ func (m *Manager) overstayed() error {
 		names = append(names[:named], fmt.Sprintf("and %d more", len(names)-named))
 	}
 	if len(names) == 0 {
-		return fmt.Errorf("tenantry: the shutdown took longer than the drain timeout of %s", m.host.DrainTimeout)
+		return fmt.Errorf("tenantry: the shutdown took longer than the drain timeout of %s", m.options.DrainTimeout)
 	}
-	return fmt.Errorf("tenantry: not finished after the drain timeout of %s: %s", m.host.DrainTimeout, strings.Join(names, ", "))
+	return fmt.Errorf("tenantry: not finished after the drain timeout of %s: %s", m.options.DrainTimeout, strings.Join(names, ", "))
 }

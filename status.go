@@ -41,41 +41,40 @@ type TenantStatus = shard.TenantStatus
 type PartStatus = shard.PartStatus
 
 // Active reports whether the namespace is an active tenant of this process.
-func (m *Manager) Active(namespace string) bool { return m.host.Table.Active(namespace) }
+func (m *Manager) Active(namespace string) bool { return m.table.Active(namespace) }
 
 // Snapshot describes the tenants of this process, in order of name.
-func (m *Manager) Snapshot() []TenantStatus { return m.host.Table.Snapshot() }
+func (m *Manager) Snapshot() []TenantStatus { return m.table.Snapshot() }
 
 // Ledger lists what each tenant holds, by tenant and owner. Entries that are
 // Overdue are leaks.
 func (m *Manager) Ledger() []leak.Entry {
-	return slices.SortedFunc(m.host.Ledger.All(), func(a, b leak.Entry) int {
+	return slices.SortedFunc(m.ledger.All(), func(a, b leak.Entry) int {
 		return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Owner, b.Owner), cmp.Compare(a.Kind, b.Kind))
 	})
 }
 
 func (m *Manager) watchEntries() (entries []leak.Entry) {
-	for _, f := range m.host.Feeds.States() {
+	for _, f := range m.feeds.States() {
 		entries = append(entries, leak.Entry{Tenant: f.Tenant, Owner: f.Source, Kind: leak.Watches, Count: 1})
 	}
 	return entries
 }
 
 func (m *Manager) gauges() metrics.State {
-	h := m.host
-	state := metrics.State{Shards: h.Table.Gauges(), Sources: map[string]metrics.Source{}, Overdue: map[string]int{}}
-	state.GateInUse, state.GateWaiting, state.Gate = h.Feeds.Gate.Use()
-	for _, name := range h.Subscribers() {
+	state := metrics.State{Shards: m.table.Gauges(), Sources: map[string]metrics.Source{}, Overdue: map[string]int{}}
+	state.GateInUse, state.GateWaiting, state.Gate = m.feeds.Gate.Use()
+	for _, name := range m.parts.Subscribers() {
 		state.Overdue[name] = 0
 	}
-	for _, f := range h.Feeds.States() {
+	for _, f := range m.feeds.States() {
 		source := state.Sources[f.Source]
 		if source.Staleness = max(source.Staleness, f.Down); f.Watching {
 			source.Watches++
 		}
 		state.Sources[f.Source] = source
 	}
-	for e := range h.Ledger.All() {
+	for e := range m.ledger.All() {
 		if e.Kind == leak.Objects {
 			source := state.Sources[e.Owner]
 			source.Objects += e.Count

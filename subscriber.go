@@ -34,6 +34,12 @@ type Subscriber struct {
 	BeforeCaches bool
 	// Timeout bounds each call. Default 30 seconds.
 	Timeout time.Duration
+	// AlwaysRemove calls Remove even if the tenant left before Add was tried, for a
+	// subscriber that cleans up what an earlier process made.
+	AlwaysRemove bool
+	// Acquired is called each time this process takes a shard, before any call for that
+	// shard's tenants. It must not block.
+	Acquired func(shard int)
 }
 
 // Reason says why a tenant is removed.
@@ -65,6 +71,8 @@ type Tenant struct {
 	Terminating bool
 	// Epoch grows each time the tenant's shard changes hands. It is 0 without Coordination.
 	Epoch uint64
+	// Shard is the index of the tenant's shard.
+	Shard int
 
 	work part.Spawner
 }
@@ -84,7 +92,7 @@ func (t Tenant) Go(fn func(context.Context)) {
 }
 
 func tenantOf(t part.Tenant) Tenant {
-	return Tenant{Name: t.Name, UID: t.UID, Labels: t.Labels, Terminating: t.Terminating, Epoch: t.Epoch, work: t.Work}
+	return Tenant{Name: t.Name, UID: t.UID, Labels: t.Labels, Terminating: t.Terminating, Epoch: t.Epoch, Shard: t.Shard, work: t.Work}
 }
 
 // Subscribe adds a subscriber. While running, it is added to the present tenants
@@ -99,7 +107,7 @@ func (m *Manager) Subscribe(s Subscriber) error {
 		return fmt.Errorf("tenantry: subscriber %q has a negative Timeout", s.Name)
 	}
 	p := &part.Part{
-		Name: s.Name, Stage: part.Subscribe, After: slices.Clone(s.After), Timeout: s.Timeout,
+		Name: s.Name, Stage: part.Subscribe, After: slices.Clone(s.After), Timeout: s.Timeout, AlwaysStop: s.AlwaysRemove, Taken: s.Acquired,
 		Start: func(ctx context.Context, t part.Tenant) error { return s.Add(ctx, tenantOf(t)) },
 		Stop:  func(ctx context.Context, t part.Tenant, why Reason) error { return s.Remove(ctx, tenantOf(t), why) },
 	}
@@ -109,5 +117,18 @@ func (m *Manager) Subscribe(s Subscriber) error {
 	if s.BeforeCaches {
 		p.Stage = part.Grant
 	}
-	return m.host.AddPart(p)
+	return m.parts.Add(p)
+}
+
+// Unsubscribe ends a subscription, without waiting. Each of its tenants gets one try at Remove,
+// with the reason Shutdown. It fails if another subscriber is After this one.
+func (m *Manager) Unsubscribe(name string) error { return m.parts.Unsubscribe(name) }
+
+// Resync asks for one subscriber's Resync of one tenant, as soon as its other calls and any
+// back-off allow. It also lifts a Permanent failure. Requests that wait together are one, and
+// one for a namespace or a subscriber that is not there does nothing.
+func (m *Manager) Resync(namespace, subscriber string) {
+	if p := m.parts.Find(subscriber); p != nil {
+		m.table.Poke(namespace, p)
+	}
 }

@@ -49,6 +49,13 @@ type WatchOptions struct {
 	Transform func(Object) error
 }
 
+func (o WatchOptions) inner() informers.Options {
+	return informers.Options{
+		LabelSelector: o.LabelSelector, FieldSelector: o.FieldSelector, Scope: o.Scope,
+		Packed: o.Packed, KeepManagedFields: o.KeepManagedFields, GVK: o.GVK, Transform: o.Transform,
+	}
+}
+
 // View serves the objects of one kind in every tenant. The objects that it
 // returns are shared: copy one before changing it.
 //
@@ -65,10 +72,7 @@ func Watch[T Object](m *Manager, o WatchOptions) (*View[T], error) {
 	if m == nil {
 		return nil, errors.New("tenantry: Watch needs a Manager")
 	}
-	inner, err := informers.Watch[T](m.host, informers.Options{
-		LabelSelector: o.LabelSelector, FieldSelector: o.FieldSelector, Scope: o.Scope,
-		Packed: o.Packed, KeepManagedFields: o.KeepManagedFields, GVK: o.GVK, Transform: o.Transform,
-	})
+	inner, err := informers.Watch[T](m.sources, o.inner())
 	if err != nil {
 		return nil, err
 	}

@@ -67,7 +67,7 @@ func (s *source[T]) pump() {
 		case len(s.waiting) >= max(burstSize, s.size/burstShare):
 			batch, generation := slices.Collect(maps.Keys(s.waiting)), s.generation
 			s.waiting, s.sharing = nil, true
-			s.host.Go(func(context.Context) { s.backfill(s.ctx, "", batch, generation, func() { s.sharing = false }) })
+			s.env.Services.Go(func(context.Context) { s.backfill(s.ctx, "", batch, generation, func() { s.sharing = false }) })
 		case s.solos < soloBackfills:
 			b := slices.MinFunc(slices.Collect(maps.Keys(s.waiting)), func(a, b *bucket[T]) int { return s.waiting[a] - s.waiting[b] })
 			generation := s.generation
@@ -97,7 +97,7 @@ func (s *source[T]) backfill(ctx context.Context, namespace string, buckets []*b
 		return s.generation == generation && slices.ContainsFunc(buckets, (*bucket[T]).needsLoad)
 	}
 	for retry := new(feed.Retry); ctx.Err() == nil && wanted(); {
-		err := s.host.Feeds.List(ctx, s.query(namespace), retry, func() feed.Load {
+		err := s.env.Feeds.List(ctx, s.query(namespace), retry, func() feed.Load {
 			s.dropEarly(buckets, generation)
 			l := s.newLoad(buckets...)
 			l.commit = func(resourceVersion string) {
@@ -113,7 +113,7 @@ func (s *source[T]) backfill(ctx context.Context, namespace string, buckets []*b
 			return
 		}
 		yieldOnce()
-		s.host.Feeds.Wait(ctx, retry, err, func(h part.Health) {
+		s.env.Feeds.Wait(ctx, retry, err, func(h part.Health) {
 			s.announce(namespace, h)
 			for _, b := range buckets {
 				b.edit(func() {

@@ -94,7 +94,7 @@ func (s *source[T]) spawn(b *bucket[T], task func(context.Context)) {
 	}
 	ctx, cancel := context.WithCancel(s.ctx)
 	t.stop = cancel
-	started := s.host.Go(func(context.Context) {
+	started := s.env.Services.Go(func(context.Context) {
 		task(ctx)
 		cancel()
 		s.mu.Lock()

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/host"
+	"github.com/tenantry/tenantry/internal/extend"
 	"github.com/tenantry/tenantry/internal/simapi"
 )
 
@@ -66,7 +66,7 @@ func TestThrottlingIsHonouredAndNarrowsTheGate(t *testing.T) {
 		stop := f.server.Fail(lists, simapi.Failure{Code: http.StatusTooManyRequests, RetryAfter: 8})
 		f.join("a")
 		stop()
-		_, _, width := host.Of(f.manager).Feeds.Gate.Use()
+		_, _, width := extend.Feeds(f.manager).Gate.Use()
 		require.Equal(f, 4, width)
 
 		pass(8*time.Second - time.Millisecond)

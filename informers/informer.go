@@ -68,7 +68,7 @@ func (v *View[T]) informerFor(namespace string, only *bucket[T]) *informer[T] {
 			i.synced.done, alive = only.follow(i.stop)
 		}
 	} else if alive {
-		alive = s.host.Go(func(ctx context.Context) {
+		alive = s.env.Services.Go(func(ctx context.Context) {
 			await(ctx, i.stopped)
 			i.stop()
 		})

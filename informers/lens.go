@@ -94,7 +94,7 @@ func (l *lens[T]) show(o *optics, it *item[T]) any {
 		})
 	}
 	if err != nil {
-		l.source.host.Log.Error(err, "Hiding an object that cannot be read or transformed", "source", l.source.name)
+		l.source.env.Feeds.Log.Error(err, "Hiding an object that cannot be read or transformed", "source", l.source.name)
 	}
 	if err != nil || !shown {
 		return nil
@@ -121,7 +121,7 @@ func (l *lens[T]) row(o *optics, it *item[T]) *row[T] {
 			return err
 		})
 		if err != nil {
-			l.source.host.Log.Error(err, "Cannot index an object", "source", l.source.name, "index", index)
+			l.source.env.Feeds.Log.Error(err, "Cannot index an object", "source", l.source.name, "index", index)
 		}
 	}
 	return r

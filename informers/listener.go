@@ -56,8 +56,8 @@ func (i *informer[T]) AddEventHandlerWithOptions(handler cache.ResourceEventHand
 	}
 	s.register(r)
 	if r.only == nil {
-		s.host.Go(func(ctx context.Context) {
-			if await(ctx, s.synced) && s.host.Table.Await(ctx, s.handlers) {
+		s.env.Services.Go(func(ctx context.Context) {
+			if await(ctx, s.synced) && s.env.Table.Await(ctx, s.handlers) {
 				r.endListing()
 			}
 		})

@@ -161,7 +161,7 @@ func (m *mailbox[T]) Run(slot *dispatch.Slot) {
 		deadline = start.Add(r.timeout)
 	}
 	// Not a child of the manager's context, whose lock every shard would share.
-	ctx := dispatch.NewContext(r.source.host.Values(), deadline)
+	ctx := dispatch.NewContext(r.source.env.Services.Values(), deadline)
 	defer ctx.Cancel()
 	m.current, m.ctx = c, ctx
 	lock.Unlock()

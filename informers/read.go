@@ -83,8 +83,8 @@ func (v *View[T]) bucket(namespace string) (*bucket[T], error) {
 func (v *View[T]) unavailable(namespace string, cause error) error {
 	s := v.source
 	if errors.Is(cause, ErrNotTenant) {
-		standing := s.host.Table.Standing(namespace)
-		if !isClosed(s.host.Discovered) || namespace == "" && !isClosed(s.synced) || standing.Selected && standing.Owned {
+		standing := s.env.Table.Standing(namespace)
+		if !isClosed(s.env.Discovered) || namespace == "" && !isClosed(s.synced) || standing.Selected && standing.Owned {
 			cause = ErrNotSynced
 		}
 	}

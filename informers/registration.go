@@ -11,6 +11,7 @@ import (
 
 	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/internal/metrics"
+	"github.com/tenantry/tenantry/shard"
 )
 
 // delta is one step of a mailbox, before a view's filter is applied.
@@ -50,16 +51,16 @@ type registration[T Object] struct {
 }
 
 func (s *source[T]) register(r *registration[T]) {
-	r.source, r.series = s, s.host.Metrics.Call(r.name, "handle")
+	r.source, r.series = s, s.env.Feeds.Metrics.Call(r.name, "handle")
 	r.synced, r.closing, r.done = make(chan struct{}), make(chan struct{}), make(chan struct{})
 	if r.log == nil {
-		r.log = &s.host.Log
+		r.log = &s.env.Feeds.Log
 	}
 	if r.serial {
-		r.lanes = append(r.lanes, s.host.Table.Lane(s.host.ShardOf(r.name), 1))
+		r.lanes = append(r.lanes, s.env.Table.Lane(shard.Of(r.name, s.env.Shards), 1))
 	} else {
 		for i := range s.stripes {
-			r.lanes = append(r.lanes, s.host.Table.Lane(i, s.host.Workers))
+			r.lanes = append(r.lanes, s.env.Table.Lane(i, s.env.Workers))
 		}
 	}
 	r.users.Store(1)

@@ -93,7 +93,7 @@ func (s *source[T]) event(b *bucket[T], deleted bool, o *wire.Object) {
 func (s *source[T]) serveClusterWide(ctx context.Context) {
 	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp()
-	f := s.host.Feeds.New(s.query(""), &clusterSink[T]{s: s, giveUp: giveUp})
+	f := s.env.Feeds.New(s.query(""), &clusterSink[T]{s: s, giveUp: giveUp})
 	s.mu.Lock()
 	s.mode, s.feed, s.relisting = clusterWide, f, true
 	s.mu.Unlock()
@@ -148,7 +148,7 @@ func (c *clusterSink[T]) Health(h part.Health) {
 		c.refusals = 0
 		s.setHealth(h)
 	} else if c.refusals++; !h.Ready && c.refusals >= refusalsAtStart || c.refusals >= refusalsWhileServing {
-		s.host.Log.Info("Watching each tenant, for lack of cluster-wide rights", "source", s.name, "cause", h.Err.Error())
+		s.env.Feeds.Log.Info("Watching each tenant, for lack of cluster-wide rights", "source", s.name, "cause", h.Err.Error())
 		c.giveUp()
 	}
 }
@@ -174,7 +174,7 @@ func (s *source[T]) servePerTenant() {
 }
 
 func (s *source[T]) startFeed(b *bucket[T]) {
-	s.spawn(b, s.host.Feeds.New(s.query(b.name), tenantSink[T]{s, b}).Run)
+	s.spawn(b, s.env.Feeds.New(s.query(b.name), tenantSink[T]{s, b}).Run)
 }
 
 type tenantSink[T Object] struct {

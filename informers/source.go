@@ -11,7 +11,6 @@ import (
 
 	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/host"
 	"github.com/tenantry/tenantry/internal/kube"
 	"github.com/tenantry/tenantry/internal/part"
 	"github.com/tenantry/tenantry/leak"
@@ -30,12 +29,12 @@ const (
 // source is a resource with its selectors, shared by equal views. Locks are
 // taken in the order source, stripe, shard.
 type source[T Object] struct {
-	host            *host.Host
+	env             *Env
 	kind            *kind
 	key, name       string
 	stripes         []stripe[T]
 	cache, handlers *part.Part
-	views           int // guarded by host.Sources
+	views           int // guarded by the Env's lock
 
 	resource      kube.Resource // set before mode leaves undecided
 	clusterScoped atomic.Bool
@@ -55,33 +54,36 @@ type source[T Object] struct {
 }
 
 // acquire returns the source that serves o, making it if this is its first view.
-func acquire[T Object](h *host.Host, o Options) (*source[T], error) {
+func acquire[T Object](h *Env, o Options) (*source[T], error) {
 	k, err := newKind[T](h.Scheme, o)
 	if err != nil {
 		return nil, fmt.Errorf("tenantry: cannot watch %s: %w", reflect.TypeFor[T](), err)
 	}
 	key := k.key(reflect.TypeFor[T]())
-	h.Sources.Lock()
-	defer h.Sources.Unlock()
-	s, ok := h.Sources.ByKey[key].(*source[T])
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	s, ok := h.sources[key].(*source[T])
 	if !ok {
 		if s, err = newSource[T](h, k, key); err != nil {
 			return nil, err
 		}
-		h.Sources.ByKey[key] = s
+		if h.sources == nil {
+			h.sources = map[string]namedSource{}
+		}
+		h.sources[key] = s
 	}
 	s.views++
 	return s, nil
 }
 
-func newSource[T Object](h *host.Host, k *kind, key string) (*source[T], error) {
+func newSource[T Object](h *Env, k *kind, key string) (*source[T], error) {
 	s := &source[T]{
-		host: h, kind: k, key: key, name: k.name(), health: &part.Health{}, stripes: make([]stripe[T], h.Shards),
+		env: h, kind: k, key: key, name: k.name(), health: &part.Health{}, stripes: make([]stripe[T], h.Shards),
 		closed: make(chan struct{}), synced: make(chan struct{}), emptied: make(chan struct{}, 1),
 		audience: &audience[T]{}, tasks: map[*bucket[T]]*tasks{},
 	}
 	taken := map[string]bool{}
-	for _, other := range h.Sources.ByKey {
+	for _, other := range h.sources {
 		taken[other.Name()] = true
 	}
 	for n := 2; taken[s.name]; n++ {
@@ -92,15 +94,15 @@ func newSource[T Object](h *host.Host, k *kind, key string) (*source[T], error) 
 	}
 	s.cache = &part.Part{Name: "watch/" + s.name, Stage: part.Cache, Resource: cachePart[T]{s}}
 	s.handlers = &part.Part{Name: "handlers/" + s.name, Stage: part.Deliver, After: []string{s.cache.Name}, Resource: handlersPart[T]{s}}
-	if err := h.AddPart(s.cache); err != nil {
+	if err := h.Parts.Add(s.cache); err != nil {
 		return nil, err
 	}
-	if err := h.AddPart(s.handlers); err != nil {
-		h.Retire(s.cache)
+	if err := h.Parts.Add(s.handlers); err != nil {
+		h.Parts.Retire(s.cache)
 		return nil, err
 	}
 	closeAccount := h.Ledger.Open(s.entries)
-	h.Go(func(ctx context.Context) {
+	h.Services.Go(func(ctx context.Context) {
 		s.run(ctx)
 		// The account stays while a bucket does, and past the end of Run, to name what overstays.
 		for ctx.Err() == nil && len(s.buckets()) > 0 {
@@ -118,17 +120,17 @@ func (s *source[T]) Name() string { return s.name }
 
 // retain adds a view to a source that has one.
 func (s *source[T]) retain() {
-	s.host.Sources.Lock()
-	defer s.host.Sources.Unlock()
+	s.env.mu.Lock()
+	defer s.env.mu.Unlock()
 	s.views++
 }
 
 func (s *source[T]) release() {
-	s.host.Sources.Lock()
-	defer s.host.Sources.Unlock()
+	s.env.mu.Lock()
+	defer s.env.mu.Unlock()
 	if s.views--; s.views == 0 {
-		delete(s.host.Sources.ByKey, s.key)
-		s.host.Retire(s.cache, s.handlers)
+		delete(s.env.sources, s.key)
+		s.env.Parts.Retire(s.cache, s.handlers)
 		close(s.closed)
 	}
 }
@@ -139,12 +141,12 @@ func (s *source[T]) run(ctx context.Context) {
 	s.mu.Lock()
 	s.ctx, s.serving = ctx, serving
 	s.mu.Unlock()
-	s.host.Go(func(context.Context) {
+	s.env.Services.Go(func(context.Context) {
 		await(ctx, s.closed)
 		cancel()
 	})
-	s.host.Go(func(context.Context) {
-		if await(ctx, s.host.Assigned) && await(ctx, served.Done()) && s.host.Table.Await(ctx, s.cache) {
+	s.env.Services.Go(func(context.Context) {
+		if await(ctx, s.env.Assigned) && await(ctx, served.Done()) && s.env.Table.Await(ctx, s.cache) {
 			close(s.synced)
 		}
 	})
@@ -168,7 +170,7 @@ func await(ctx context.Context, done <-chan struct{}) bool {
 
 func (s *source[T]) serve(ctx context.Context) {
 	// The tenants of the moment have their buckets first, so that one load fills all.
-	if !await(ctx, s.host.Discovered) || !s.host.Table.Flush(ctx) || !s.resolve(ctx) {
+	if !await(ctx, s.env.Discovered) || !s.env.Table.Flush(ctx) || !s.resolve(ctx) {
 		return
 	}
 	if !s.resource.Namespaced {
@@ -186,11 +188,11 @@ func (s *source[T]) serve(ctx context.Context) {
 func (s *source[T]) resolve(ctx context.Context) bool {
 	for retry := new(feed.Retry); ctx.Err() == nil; {
 		var err error
-		if s.resource, err = s.host.Client.Resolve(ctx, s.kind.GVK); err == nil {
+		if s.resource, err = s.env.Feeds.Client.Resolve(ctx, s.kind.GVK); err == nil {
 			s.setHealth(part.Health{})
 			return true
 		}
-		s.host.Feeds.Wait(ctx, retry, err, s.setHealth)
+		s.env.Feeds.Wait(ctx, retry, err, s.setHealth)
 	}
 	return false
 }
@@ -238,7 +240,7 @@ func (s *source[T]) announce(tenant string, h part.Health) {
 	if h.Err == nil {
 		return
 	}
-	s.host.Log.Error(h.Err, "Watch failed", "source", s.name, "tenant", tenant, "failures", h.Failures)
+	s.env.Feeds.Log.Error(h.Err, "Watch failed", "source", s.name, "tenant", tenant, "failures", h.Failures)
 	s.mu.Lock()
 	ctx, handlers := s.ctx, slices.Collect(maps.Keys(s.onFailures))
 	s.mu.Unlock()
@@ -294,7 +296,7 @@ func (s *source[T]) eachOf(only *bucket[T], visit func(*bucket[T])) {
 // entries is the source's account in the ledger.
 func (s *source[T]) entries() (entries []leak.Entry) {
 	s.each(func(b *bucket[T]) {
-		stray := b.name != "" && !s.host.Member(b.name)
+		stray := b.name != "" && !s.env.Table.Standing(b.name).Member
 		entries = append(entries, leak.Entry{Tenant: b.name, Owner: s.name, Kind: leak.Objects, Count: b.objects.len() + len(b.extra().early), Overdue: stray})
 		for box := range b.mailboxes() {
 			entries = box.appendEntries(entries, stray)

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/tenantry/tenantry/internal/host"
 	"github.com/tenantry/tenantry/internal/part"
 )
 
@@ -23,7 +22,7 @@ type View[T Object] struct {
 }
 
 // Watch returns a view of the source that o describes.
-func Watch[T Object](h *host.Host, o Options) (*View[T], error) {
+func Watch[T Object](h *Env, o Options) (*View[T], error) {
 	s, err := acquire[T](h, o)
 	if err != nil {
 		return nil, err

@@ -165,8 +165,8 @@ func (c *call) finish(err error, permanent, degraded bool) bool {
 	p.permanent = permanent && m.ns == c.saw && p.resyncAt == nil
 	switch {
 	case c.kind == callStop:
-		p.released = p.lastTried || m.exit.reason == part.Deleted && (permanent || p.failures >= triesAfterDeletion)
-	case c.kind == callResync || degraded:
+		p.released = p.lastTried || p.retired || m.exit.reason == part.Deleted && (permanent || p.failures >= triesAfterDeletion)
+	case c.kind == callResync || degraded && p.Resync != nil:
 		p.ready = true
 		p.askResync(p.retryAt)
 	default:

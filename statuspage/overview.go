@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/host"
+	"github.com/tenantry/tenantry/internal/extend"
 	"github.com/tenantry/tenantry/leak"
 )
 
@@ -45,9 +45,8 @@ func (e *excerpt[T]) add(row T) {
 }
 
 func overviewOf(mgr *tenantry.Manager, search, shard string) overview {
-	h := host.Of(mgr)
-	o := overview{Name: h.Name, Held: map[leak.Kind]int{}}
-	for _, g := range h.Table.Gauges() {
+	o := overview{Name: mgr.Options().Name, Held: map[leak.Kind]int{}}
+	for _, g := range extend.Sources(mgr).Table.Gauges() {
 		o.Shards = append(o.Shards, shardTile{Owned: g.Owned, Queued: g.Queued, Busy: g.Busy})
 	}
 	search = strings.ToLower(strings.TrimSpace(search))

@@ -19,7 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/host"
+	"github.com/tenantry/tenantry/informers"
+	"github.com/tenantry/tenantry/internal/extend"
 )
 
 // New returns a value for controller-runtime's Options.NewCache. The cache runs
@@ -62,7 +63,7 @@ func unwrap(c cache.Cache) (*tenantCache, error) {
 
 type tenantCache struct {
 	manager *tenantry.Manager
-	host    *host.Host
+	env     *informers.Env
 	options cache.Options // with Scheme and Mapper set
 	configs configs
 	gate    *gate
@@ -103,8 +104,8 @@ func newCache(config *rest.Config, options tenantry.Options, o cache.Options) (*
 			return nil, err
 		}
 	}
-	c := &tenantCache{manager: manager, host: host.Of(manager), options: o, configs: configs, stopped: make(chan struct{})}
-	c.gate, err = newGate(c.host)
+	c := &tenantCache{manager: manager, env: extend.Sources(manager), options: o, configs: configs, stopped: make(chan struct{})}
+	c.gate, err = newGate(c.env)
 	return c, err
 }
 

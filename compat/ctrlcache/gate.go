@@ -5,8 +5,9 @@ import (
 	"sync"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/host"
+	"github.com/tenantry/tenantry/informers"
 	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry/shard"
 )
 
 // gate knows which tenants reads may see. It is a part that lies between the
@@ -14,7 +15,7 @@ import (
 // any Add, and closes after the last Remove. A part starts once, so a kind that is
 // added later does not close it again.
 type gate struct {
-	host    *host.Host
+	table   *shard.Table
 	stripes []stripe // one per shard
 	// settled closes once each tenant found at start is visible, has failed, or
 	// waits for something outside the process.
@@ -26,25 +27,27 @@ type stripe struct {
 	visible map[string]bool
 }
 
-func newGate(h *host.Host) (*gate, error) {
-	g := &gate{host: h, stripes: make([]stripe, h.Shards), settled: make(chan struct{})}
+func newGate(env *informers.Env) (*gate, error) {
+	g := &gate{table: env.Table, stripes: make([]stripe, env.Shards), settled: make(chan struct{})}
 	for i := range g.stripes {
 		g.stripes[i].visible = map[string]bool{}
 	}
 	p := &part.Part{Name: "ctrlcache/reads", Stage: part.Require, Resource: g}
-	h.Go(func(ctx context.Context) {
+	env.Services.Go(func(ctx context.Context) {
 		select {
-		case <-h.Assigned:
-			if h.Table.Await(ctx, p) {
+		case <-env.Assigned:
+			if env.Table.Await(ctx, p) {
 				close(g.settled)
 			}
 		case <-ctx.Done():
 		}
 	})
-	return g, h.AddPart(p)
+	return g, env.Parts.Add(p)
 }
 
-func (g *gate) stripeOf(namespace string) *stripe { return &g.stripes[g.host.ShardOf(namespace)] }
+func (g *gate) stripeOf(namespace string) *stripe {
+	return &g.stripes[shard.Of(namespace, len(g.stripes))]
+}
 
 // Reserve has nothing to prepare: a tenant is hidden until Open.
 func (g *gate) Reserve(part.Tenant) {}
@@ -77,7 +80,7 @@ func (g *gate) check(namespace string) error {
 	switch {
 	case g.shows(namespace):
 		return nil
-	case g.host.Selected(namespace):
+	case g.table.Standing(namespace).Selected:
 		return tenantry.ErrNotSynced
 	}
 	return tenantry.ErrNotTenant

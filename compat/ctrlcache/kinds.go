@@ -100,7 +100,7 @@ func (c *tenantCache) newKind(key kindKey, namespaced bool) (*kind, error) {
 		return nil, fmt.Errorf("ctrlcache: cannot watch %s: %s has no object metadata", key.gvk.Kind, key.goType)
 	}
 	config := c.configs.of(key.gvk)
-	view, err := informers.Watch[client.Object](c.host, informers.Options{
+	view, err := informers.Watch[client.Object](c.env, informers.Options{
 		Like: like, GVK: key.gvk, LabelSelector: config.LabelSelector.String(), FieldSelector: config.FieldSelector.String(),
 		// Operators may read managedFields, and have cache.TransformStripManagedFields if they do not.
 		KeepManagedFields: true, Transform: inPlace(config.Transform),

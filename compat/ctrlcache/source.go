@@ -63,13 +63,13 @@ func (s changeSource[R]) Start(controller context.Context, queue workqueue.Typed
 			return send(ctx, Change{Namespace: t.Name, Left: why})
 		},
 	}
-	if err := c.host.AddPart(p); err != nil {
+	if err := c.env.Parts.Add(p); err != nil {
 		return err
 	}
-	c.host.Go(func(ctx context.Context) {
+	c.manager.Go(func(ctx context.Context) {
 		select {
 		case <-controller.Done():
-			c.host.Retire(p)
+			c.env.Parts.Retire(p)
 		case <-ctx.Done():
 		}
 	})

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/internal/extend"
 	"github.com/tenantry/tenantry/internal/preset"
 	"github.com/tenantry/tenantry/subscribers/provision"
 )
@@ -51,9 +52,9 @@ func (m *NamespaceManager) EnsureNamespaceSA(ctx context.Context, namespace stri
 		return errors.New("fission: EnsureNamespaceSA needs Config.Accounts; set it, or drop the call if the daemon keeps the accounts")
 	}
 	err := wait.PollUntilContextCancel(ctx, pollPeriod, true, func(context.Context) (bool, error) {
-		record, member := m.host.Table.Status(namespace)
+		record, member := extend.Sources(m.manager).Table.Status(namespace)
 		if !member || record.Reason != "" {
-			if m.host.Selected(namespace) && m.host.Owns(namespace) {
+			if s := m.manager.Standing(namespace); s.Selected && s.Owned {
 				return false, nil // it joins again once it has left
 			}
 			return false, tenantry.ErrNotTenant

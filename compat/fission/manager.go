@@ -12,7 +12,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/host"
 	"github.com/tenantry/tenantry/internal/preset"
 	"github.com/tenantry/tenantry/shard"
 	"github.com/tenantry/tenantry/subscribers/adopt"
@@ -65,7 +64,6 @@ type NamespaceSubscriber struct {
 // NamespaceManager is a [tenantry.Manager] under the fork's names. It is safe for concurrent use.
 type NamespaceManager struct {
 	manager  *tenantry.Manager
-	host     *host.Host
 	resolver *NamespaceResolver
 	strategy RemovalStrategy
 	accounts bool
@@ -86,7 +84,7 @@ func NewNamespaceManager(restConfig *rest.Config, c Config) (*NamespaceManager, 
 		return nil, err
 	}
 	m := &NamespaceManager{
-		manager: manager, host: host.Of(manager), resolver: newResolver(manager, namespaces),
+		manager: manager, resolver: newResolver(manager, namespaces),
 		strategy: c.RemovalStrategy, accounts: c.Accounts != nil, instance: strings.ToLower(rand.Text()[:10]),
 	}
 	if err := provideAccounts(manager, c); err != nil {
@@ -157,7 +155,7 @@ func (m *NamespaceManager) BootstrapAndDispatch(namespaces ...string) error {
 func (m *NamespaceManager) DispatchRemove(ctx context.Context, namespace string) error {
 	m.resolver.RemoveNamespace(namespace)
 	err := wait.PollUntilContextCancel(ctx, pollPeriod, true, func(context.Context) (bool, error) {
-		standing := m.host.Table.Standing(namespace)
+		standing := m.manager.Standing(namespace)
 		if standing.Selected {
 			return false, errors.New("it matches the selector or was added again; remove its label")
 		}

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/host"
+	"github.com/tenantry/tenantry/internal/extend"
 	"github.com/tenantry/tenantry/internal/preset"
 )
 
@@ -30,7 +30,6 @@ func DefaultNSResolver() *NamespaceResolver {
 // so it cannot disagree with the subscribers. It is safe for concurrent use.
 type NamespaceResolver struct {
 	manager   *tenantry.Manager
-	host      *host.Host
 	redirects preset.Namespaces
 
 	mu sync.Mutex // guards unlisted, and orders AddNamespace and RemoveNamespace
@@ -39,13 +38,13 @@ type NamespaceResolver struct {
 }
 
 func newResolver(manager *tenantry.Manager, redirects preset.Namespaces) *NamespaceResolver {
-	return &NamespaceResolver{manager: manager, host: host.Of(manager), redirects: redirects, unlisted: map[string]bool{}}
+	return &NamespaceResolver{manager: manager, redirects: redirects, unlisted: map[string]bool{}}
 }
 
 // Snapshot returns the active tenants in order of name: those for which every AddFunc
 // has succeeded and no RemoveFunc has begun.
 func (r *NamespaceResolver) Snapshot() []string {
-	names := slices.DeleteFunc(r.host.Table.Members(), func(name string) bool { return !r.manager.Active(name) })
+	names := slices.DeleteFunc(extend.Sources(r.manager).Table.Members(), func(name string) bool { return !r.manager.Active(name) })
 	slices.Sort(names)
 	return names
 }
@@ -56,13 +55,13 @@ func (r *NamespaceResolver) Snapshot() []string {
 func (r *NamespaceResolver) AddNamespace(namespace string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if s := r.host.Table.Standing(namespace); s.Selected || s.Member && !r.unlisted[namespace] {
+	if s := r.manager.Standing(namespace); s.Selected || s.Member && !r.unlisted[namespace] {
 		return false
 	}
 	delete(r.unlisted, namespace)
 	added, err := r.manager.AddNamespace(namespace)
 	if err != nil {
-		r.host.Log.Error(err, "Cannot add a namespace")
+		r.manager.Options().Logger.Error(err, "Cannot add a namespace")
 	}
 	return added
 }
@@ -73,11 +72,11 @@ func (r *NamespaceResolver) RemoveNamespace(namespace string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	maps.DeleteFunc(r.unlisted, func(name string, _ bool) bool {
-		s := r.host.Table.Standing(name)
+		s := r.manager.Standing(name)
 		return s.Selected || !s.Member
 	})
 	removed := r.manager.RemoveNamespace(namespace)
-	if removed && !r.host.Selected(namespace) {
+	if removed && !r.manager.Standing(namespace).Selected {
 		r.unlisted[namespace] = true
 	}
 	return removed

@@ -8,8 +8,10 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/go-logr/logr"
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,7 +20,6 @@ import (
 
 	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/internal/discovery"
-	"github.com/tenantry/tenantry/internal/host"
 	"github.com/tenantry/tenantry/internal/kube"
 	"github.com/tenantry/tenantry/internal/pace"
 	"github.com/tenantry/tenantry/shard"
@@ -31,17 +32,28 @@ const (
 
 var errUndone = errors.New("the condition keeps being undone, most likely by another process of this name with another selector or list")
 
+// Config sets up a Writer. Every field is required.
+type Config struct {
+	Name      string
+	Shards    int
+	Client    *kube.Client
+	Table     *shard.Table
+	Discovery *discovery.Discovery
+	Log       logr.Logger
+	// Silent leaves the conditions to another process of this name.
+	Silent *atomic.Bool
+}
+
 // Writer brings conditions in line with tenants. It works behind the lifecycle,
 // so a condition that cannot be written never blocks a tenant.
 type Writer struct {
-	host      *host.Host
-	discovery *discovery.Discovery
-	loop      *dispatch.Loop[string]
-	group     *dispatch.Group
-	lane      *dispatch.Lane
-	budget    *dispatch.Budget // its own: a missing right must not slow down the tenants' retries
-	pacer     *pace.Pacer[string, decision]
-	warning   rate.Sometimes
+	Config
+	loop    *dispatch.Loop[string]
+	group   *dispatch.Group
+	lane    *dispatch.Lane
+	budget  *dispatch.Budget // its own: a missing right must not slow down the tenants' retries
+	pacer   *pace.Pacer[string, decision]
+	warning rate.Sometimes
 
 	mu     sync.Mutex // guards writes
 	writes map[string]*write
@@ -58,45 +70,48 @@ type write struct {
 	retryAt  time.Time
 }
 
-// NewWriter returns a writer that runs with h.
-func NewWriter(h *host.Host, d *discovery.Discovery) *Writer {
+// NewWriter returns a writer that is not running yet.
+func NewWriter(config Config) *Writer {
 	w := &Writer{
-		host: h, discovery: d, loop: dispatch.NewLoop[string](), group: dispatch.NewGroup(),
+		Config: config, loop: dispatch.NewLoop[string](), group: dispatch.NewGroup(),
 		budget: dispatch.NewBudget(), pacer: pace.New[string, decision](), warning: rate.Sometimes{Interval: time.Minute},
 		writes: map[string]*write{},
 	}
 	w.lane = dispatch.NewPool(w.group, func(float64) {}).Lane(writers)
-	d.OnChange(w.Changed)
-	h.OnTake(func(index int) {
-		// Among these are the namespaces that left while nobody owned the shard.
-		for _, name := range d.Names() {
-			if h.ShardOf(name) == index {
-				w.Changed(name)
-			}
-		}
-	})
-	h.Go(func(ctx context.Context) {
-		w.loop.Run(ctx, w.visit)
-		w.group.Wait(context.WithoutCancel(ctx)) // every write ended with its shard
-	})
+	w.Discovery.OnChange(w.Changed)
 	return w
+}
+
+// Run writes until ctx ends.
+func (w *Writer) Run(ctx context.Context) {
+	w.loop.Run(ctx, w.visit)
+	w.group.Wait(context.WithoutCancel(ctx)) // every write ended with its shard
+}
+
+// Taken looks at a shard's namespaces, among which are those that left while nobody owned it.
+func (w *Writer) Taken(index int) {
+	for _, name := range w.Discovery.Names() {
+		if shard.Of(name, w.Shards) == index {
+			w.Changed(name)
+		}
+	}
 }
 
 // Changed asks for a look at one namespace.
 func (w *Writer) Changed(namespace string) { w.loop.Wake(namespace) }
 
 func (w *Writer) plan(namespace string) (discovery.Record, decision) {
-	record, known := w.discovery.Record(namespace)
-	standing := w.host.Table.Standing(namespace)
-	if !known || !standing.Owned || w.host.Silent.Load() {
+	record, known := w.Discovery.Record(namespace)
+	standing := w.Table.Standing(namespace)
+	if !known || !standing.Owned || w.Silent.Load() {
 		return record, decision{}
 	}
 	var tenant *shard.TenantStatus
-	if status, ok := w.host.Table.Status(namespace); ok {
+	if status, ok := w.Table.Status(namespace); ok {
 		tenant = &status
 	}
 	var have *corev1.NamespaceCondition
-	if c, ok := record.Condition(w.host.Name); ok {
+	if c, ok := record.Condition(w.Name); ok {
 		have = &c
 	}
 	return record, decide(tenant, standing.Selected, have, time.Now())
@@ -124,7 +139,7 @@ func (w *Writer) visit(namespace string) time.Time {
 		if delay := w.pacer.Delay(namespace, d, time.Now()); delay > 0 {
 			state.retryAt = time.Now().Add(delay)
 			w.warning.Do(func() {
-				w.host.Log.Error(errUndone, "Slowing down the writes of the condition", "example", namespace, "name", w.host.Name)
+				w.Log.Error(errUndone, "Slowing down the writes of the condition", "example", namespace, "name", w.Name)
 			})
 			return state.retryAt
 		}
@@ -152,14 +167,14 @@ func (s *write) Run(*dispatch.Slot) {
 	first := s.failures == 1
 	w.mu.Unlock()
 	if first {
-		w.host.Log.Error(err, "Cannot write the condition; retrying", "tenant", s.namespace)
+		w.Log.Error(err, "Cannot write the condition; retrying", "tenant", s.namespace)
 	}
 	w.loop.Wake(s.namespace)
 }
 
 // sync returns the resourceVersion that it found to be outdated, if any.
 func (w *Writer) sync(namespace string) (outdated string, err error) {
-	owned, done, ok := w.host.Hold(namespace)
+	owned, done, ok := w.Table.Hold(namespace)
 	if !ok {
 		return "", nil
 	}
@@ -176,7 +191,7 @@ func (w *Writer) sync(namespace string) (outdated string, err error) {
 	case apierrors.IsConflict(err):
 		return record.ResourceVersion, nil
 	}
-	if old, _ := record.Condition(w.host.Name); d.failure && old.Reason != d.reason && w.firstTry(namespace) {
+	if old, _ := record.Condition(w.Name); d.failure && old.Reason != d.reason && w.firstTry(namespace) {
 		w.raise(ctx, namespace, record.UID, d)
 	}
 	if err != nil {
@@ -195,12 +210,12 @@ func (w *Writer) firstTry(namespace string) bool {
 // patch carries the resourceVersion, so that a replica which has lost the shard,
 // or a write for an earlier namespace of the name, cannot undo a newer state.
 func (w *Writer) patch(ctx context.Context, namespace string, record discovery.Record, d decision) error {
-	condition := map[string]string{"type": discovery.ConditionPrefix + w.host.Name}
+	condition := map[string]string{"type": discovery.ConditionPrefix + w.Name}
 	if d.action == remove {
 		condition["$patch"] = "delete"
 	} else {
 		since := time.Now()
-		if old, ok := record.Condition(w.host.Name); ok && old.Status == d.status {
+		if old, ok := record.Condition(w.Name); ok && old.Status == d.status {
 			since = old.LastTransitionTime.Time
 		}
 		condition["status"], condition["reason"], condition["message"] = string(d.status), d.reason, d.message
@@ -210,9 +225,9 @@ func (w *Writer) patch(ctx context.Context, namespace string, record discovery.R
 	if err != nil {
 		return err
 	}
-	_, err = w.host.Client.Do(ctx, kube.Request{
+	_, err = w.Client.Do(ctx, kube.Request{
 		Method: http.MethodPatch, Path: kube.Namespaces.Path("") + "/" + namespace + "/status",
-		Query:       url.Values{"fieldManager": {w.host.Name}},
+		Query:       url.Values{"fieldManager": {w.Name}},
 		Accept:      "application/vnd.kubernetes.protobuf,application/json",
 		ContentType: string(types.StrategicMergePatchType),
 		Body:        fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":{"conditions":[%s]}}`, record.ResourceVersion, encoded),
@@ -227,15 +242,15 @@ func (w *Writer) raise(ctx context.Context, namespace string, uid types.UID, d d
 		ObjectMeta:     metav1.ObjectMeta{GenerateName: namespace + "-"},
 		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Namespace", Name: namespace, UID: uid},
 		Type:           corev1.EventTypeWarning, Reason: d.reason, Message: d.message,
-		Source:         corev1.EventSource{Component: w.host.Name},
+		Source:         corev1.EventSource{Component: w.Name},
 		FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	})
 	if err == nil {
-		_, err = w.host.Client.Do(ctx, kube.Request{
+		_, err = w.Client.Do(ctx, kube.Request{
 			Method: http.MethodPost, Path: "/api/v1/namespaces/default/events", ContentType: "application/json", Body: body,
 		})
 	}
 	if err != nil {
-		w.host.Log.Error(err, "Cannot raise an Event", "tenant", namespace)
+		w.Log.Error(err, "Cannot raise an Event", "tenant", namespace)
 	}
 }

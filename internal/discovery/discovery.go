@@ -11,13 +11,14 @@ import (
 	"sync"
 
 	"github.com/cespare/xxhash/v2"
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/host"
 	"github.com/tenantry/tenantry/internal/kube"
+	"github.com/tenantry/tenantry/internal/lifecycle"
 	"github.com/tenantry/tenantry/internal/part"
 	"github.com/tenantry/tenantry/internal/wire"
 	"github.com/tenantry/tenantry/shard"
@@ -25,6 +26,12 @@ import (
 
 // ConditionPrefix starts the type of every component's condition.
 const ConditionPrefix = "tenantry.io/"
+
+// The defaults that decide what a component stores, and so how the CLI reads it.
+const (
+	DefaultName   = "tenantry"
+	DefaultShards = 16
+)
 
 // system namespaces join only by name.
 var system = []string{"kube-system", "kube-public", "kube-node-lease"}
@@ -57,9 +64,13 @@ func (r Record) Condition(component string) (corev1.NamespaceCondition, bool) {
 	return corev1.NamespaceCondition{}, false
 }
 
-// Discovery tells a host's table which namespaces should be tenants.
+// Discovery tells a table which namespaces should be tenants.
 type Discovery struct {
-	host      *host.Host
+	table *shard.Table
+	log   logr.Logger
+	// Matches reports whether the selector makes a namespace a tenant.
+	Matches   func(name string, labels map[string]string) bool
+	watches   bool // false with a static list alone: tenants then have no UID
 	feed      *feed.Feed
 	listeners []func(namespace string)
 
@@ -71,16 +82,17 @@ type Discovery struct {
 	records map[string]*Record
 }
 
-// New returns a discovery that is not running yet.
-func New(h *host.Host, listed []string) *Discovery {
+// New returns a discovery that is not running yet. selector is nil with a static list alone.
+func New(feeds *feed.Env, table *shard.Table, selector labels.Selector, listed []string) *Discovery {
 	d := &Discovery{
-		host: h, synced: make(chan struct{}), refused: make(chan error, 1),
+		table: table, log: feeds.Log, Matches: Matcher(selector), watches: selector != nil,
+		synced: make(chan struct{}), refused: make(chan error, 1),
 		listed: map[string]bool{}, records: map[string]*Record{},
 	}
 	for _, name := range listed {
 		d.listed[name] = true
 	}
-	d.feed = h.Feeds.New(feed.Query{Source: "namespaces", Resource: kube.Namespaces, Form: feed.Protobuf}, sink{d})
+	d.feed = feeds.New(feed.Query{Source: "namespaces", Resource: kube.Namespaces, Form: feed.Protobuf}, sink{d})
 	return d
 }
 
@@ -89,16 +101,16 @@ func (d *Discovery) OnChange(fn func(namespace string)) { d.listeners = append(d
 
 // Start returns once the first tenants are known. It waits out faults, but not
 // the lack of a right, since nothing at all works without this watch.
-func (d *Discovery) Start(ctx context.Context) error {
-	if !d.host.WatchesNamespaces {
+func (d *Discovery) Start(ctx context.Context, services *lifecycle.Services) error {
+	if !d.watches {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		for name := range d.listed {
-			d.host.Table.Want(shard.Namespace{Name: name})
+			d.table.Want(shard.Namespace{Name: name})
 		}
 		return nil
 	}
-	d.host.Go(d.feed.Run)
+	services.Go(d.feed.Run)
 	select {
 	case <-d.synced:
 	case <-ctx.Done():
@@ -118,15 +130,15 @@ func (d *Discovery) List(name string) bool {
 	d.listed[name] = true
 	switch r, known := d.records[name]; {
 	case known:
-		d.host.Table.Want(r.namespace)
-	case d.host.WatchesNamespaces:
+		d.table.Want(r.namespace)
+	case d.watches:
 		// Nothing is kept of other namespaces, so it takes a load to find this one.
-		if !d.host.Member(name) { // one that is still leaving would take this for its deletion
-			d.host.Table.Want(shard.Namespace{Name: name, Missing: true})
+		if !d.table.Standing(name).Member { // one that is still leaving would take this for its deletion
+			d.table.Want(shard.Namespace{Name: name, Missing: true})
 		}
 		d.feed.Reload()
 	default:
-		d.host.Table.Want(shard.Namespace{Name: name})
+		d.table.Want(shard.Namespace{Name: name})
 	}
 	return true
 }
@@ -139,7 +151,7 @@ func (d *Discovery) Unlist(name string) bool {
 		return false
 	}
 	if delete(d.listed, name); d.records[name] == nil || !d.records[name].matches {
-		d.host.Table.Drop(name, part.Deselected)
+		d.table.Drop(name, part.Deselected)
 	}
 	return true
 }
@@ -165,13 +177,13 @@ func (d *Discovery) read(o *wire.Object) (Record, bool) {
 	var ns corev1.Namespace
 	o.Trim()
 	if err := wire.Unmarshal(o.Format, o.Raw, &ns); err != nil {
-		d.host.Log.Error(err, "Cannot decode a Namespace")
+		d.log.Error(err, "Cannot decode a Namespace")
 		return Record{}, false
 	}
 	r := Record{
 		UID: ns.UID, ResourceVersion: ns.ResourceVersion,
 		namespace: shard.Namespace{Name: ns.Name, UID: ns.UID, Labels: ns.Labels, Terminating: ns.DeletionTimestamp != nil},
-		matches:   d.host.Matches(ns.Name, ns.Labels),
+		matches:   d.Matches(ns.Name, ns.Labels),
 	}
 	for key, value := range ns.Annotations {
 		r.namespace.Annotations += xxhash.Sum64String(key + "=" + value) // a sum has no order
@@ -196,11 +208,11 @@ func (d *Discovery) exists(r Record) {
 	}
 	switch {
 	case tenant:
-		d.host.Table.Want(r.namespace)
+		d.table.Want(r.namespace)
 	case had && old.UID != r.UID:
-		d.host.Table.Drop(name, part.Deleted)
+		d.table.Drop(name, part.Deleted)
 	case had && old.matches:
-		d.host.Table.Drop(name, part.Deselected)
+		d.table.Drop(name, part.Deselected)
 	}
 	d.mu.Unlock()
 	if had || tenant || len(r.Conditions) > 0 {
@@ -213,9 +225,9 @@ func (d *Discovery) gone(name string) {
 	_, had := d.records[name]
 	delete(d.records, name)
 	if d.listed[name] {
-		d.host.Table.Want(shard.Namespace{Name: name, Missing: true})
+		d.table.Want(shard.Namespace{Name: name, Missing: true})
 	} else {
-		d.host.Table.Drop(name, part.Deleted) // it may be deselected and still leaving
+		d.table.Drop(name, part.Deleted) // it may be deselected and still leaving
 	}
 	d.mu.Unlock()
 	if had {

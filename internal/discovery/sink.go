@@ -40,9 +40,9 @@ func (s sink) Health(h part.Health) {
 		default:
 		}
 	case h.Err != nil:
-		d.host.Log.Error(h.Err, "Cannot follow namespaces", "failures", h.Failures)
+		d.log.Error(h.Err, "Cannot follow namespaces", "failures", h.Failures)
 	case h.Waiting != "":
-		d.host.Log.Info("Waiting for " + h.Waiting)
+		d.log.Info("Waiting for " + h.Waiting)
 	}
 }
 
@@ -61,7 +61,7 @@ func (s sink) Load() feed.Load {
 		missing[name] = true
 	}
 	d.mu.RUnlock()
-	for _, name := range d.host.Table.Members() {
+	for _, name := range d.table.Members() {
 		missing[name] = true
 	}
 	return &load{d: d, missing: missing}

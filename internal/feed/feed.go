@@ -226,7 +226,7 @@ func (f *Feed) follow(s *stream) error {
 		f.retry = Retry{}
 	}
 	switch {
-	case errors.Is(err, errReload), errors.Is(err, errStalled):
+	case errors.Is(err, errReload), errors.Is(err, ErrStalled):
 		return nil
 	case err != nil:
 		return f.query.failed("watch", err)

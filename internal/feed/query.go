@@ -47,7 +47,8 @@ const (
 	watchPatience = 90 * time.Second
 )
 
-var errStalled = errors.New("the server stopped sending")
+// ErrStalled means that a response sent no byte for too long.
+var ErrStalled = errors.New("the server stopped sending")
 
 // tenant is the one that the query serves, or empty if all depend on it.
 func (q *Query) tenant() string {
@@ -98,7 +99,7 @@ type stream struct {
 func (e *Env) open(ctx context.Context, r kube.Request, patience time.Duration) (*stream, error) {
 	s := &stream{patience: patience, body: http.NoBody}
 	s.ctx, s.cancel = context.WithCancelCause(ctx)
-	s.watchdog = time.AfterFunc(patience, func() { s.cancel(errStalled) })
+	s.watchdog = time.AfterFunc(patience, func() { s.cancel(ErrStalled) })
 	resp, err := e.Client.Open(s.ctx, r) //nolint:bodyclose // by stream.close
 	if err != nil {
 		return nil, s.close(err)

@@ -38,7 +38,7 @@ func (r *Retry) Note(err error) {
 	if r.refusals++; !kube.IsRefusal(kube.Code(err)) {
 		r.refusals = 0
 	}
-	if errors.Is(err, errStalled) {
+	if errors.Is(err, ErrStalled) {
 		r.stalls++
 	}
 }

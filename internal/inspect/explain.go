@@ -12,7 +12,6 @@ import (
 
 	"github.com/tenantry/tenantry/internal/config"
 	"github.com/tenantry/tenantry/internal/discovery"
-	"github.com/tenantry/tenantry/internal/host"
 	"github.com/tenantry/tenantry/shard"
 )
 
@@ -53,8 +52,8 @@ func (s Stored) Explain(c *config.Config) Explanation {
 		}
 		if home := components[name].shardOf(ns.Name); home != nil {
 			t.Owner, t.Vacancy = home.Owner, home.Vacancy
-		} else if t.Assumed, t.Shards = true, host.DefaultShards; c != nil && cmp.Or(c.Name, host.DefaultName) == name {
-			t.Shards = cmp.Or(c.Shards, host.DefaultShards)
+		} else if t.Assumed, t.Shards = true, discovery.DefaultShards; c != nil && cmp.Or(c.Name, discovery.DefaultName) == name {
+			t.Shards = cmp.Or(c.Shards, discovery.DefaultShards)
 		}
 		t.Shard = new(shard.Of(ns.Name, t.Shards))
 		e.Components = append(e.Components, t)
@@ -82,7 +81,7 @@ func compare(ns *corev1.Namespace, c *config.Config, tenancies map[string]Tenant
 	if c.Selector != "" {
 		selector, _ = labels.Parse(c.Selector) // the config has been checked
 	}
-	name := cmp.Or(c.Name, host.DefaultName)
+	name := cmp.Or(c.Name, discovery.DefaultName)
 	selected := slices.Contains(c.Namespaces, ns.Name) || discovery.Matcher(selector)(ns.Name, ns.Labels)
 	_, served := tenancies[name]
 	var note string

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantry/tenantry/internal/config"
-	"github.com/tenantry/tenantry/internal/host"
+	"github.com/tenantry/tenantry/internal/discovery"
 	"github.com/tenantry/tenantry/internal/leaseform"
 	"github.com/tenantry/tenantry/internal/manifest"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
@@ -48,7 +48,7 @@ func (r Reader) WithRecords(ctx context.Context, s Stored, c *config.Config) Sto
 	if err != nil {
 		names, namespaces := r.leads(s, c)
 		// With no tenant left and no Leases, nothing names a component, so try the default too.
-		found = r.searchRecords(ctx, distinct(append([]string{host.DefaultName}, names...)), namespaces)
+		found = r.searchRecords(ctx, distinct(append([]string{discovery.DefaultName}, names...)), namespaces)
 		unread := slices.DeleteFunc(names, func(name string) bool {
 			return slices.ContainsFunc(found, func(cm corev1.ConfigMap) bool { return cm.Labels[plan.RecordLabel] == name })
 		})
@@ -102,7 +102,7 @@ func (r Reader) leads(s Stored, c *config.Config) (names, namespaces []string) {
 		names, namespaces = append(names, l.Labels[leaseform.ComponentLabel]), append(namespaces, l.Namespace)
 	}
 	if c != nil {
-		names, namespaces = append(names, cmp.Or(c.Name, host.DefaultName)), append(namespaces, c.Provision.Namespace)
+		names, namespaces = append(names, cmp.Or(c.Name, discovery.DefaultName)), append(namespaces, c.Provision.Namespace)
 	}
 	return distinct(names), distinct(namespaces)
 }

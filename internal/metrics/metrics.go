@@ -14,7 +14,6 @@ type Metrics struct {
 	Retries       *prometheus.CounterVec   // subscriber
 	Relists       *prometheus.CounterVec   // source
 	HandOvers     *prometheus.CounterVec   // event
-	Adoptions     *prometheus.CounterVec   // result
 	TimeToActive  prometheus.Observer
 	GateWait      prometheus.Observer
 
@@ -33,7 +32,6 @@ func New() *Metrics {
 	m.Retries = m.counter("subscriber_retries_total", "Calls that repeated a failed one.", "subscriber")
 	m.Relists = m.counter("source_relists_total", "Loads that replaced a watch which could not resume.", "source")
 	m.HandOvers = m.counter("shard_handovers_total", "Shards that this replica acquired, released or lost.", "event")
-	m.Adoptions = m.counter("adoptions_total", "Objects of earlier instances, by what adoption did with them.", "result")
 	m.TimeToActive = m.histogram("time_to_active_seconds", "Time from a tenant's joining to its becoming active.").WithLabelValues()
 	m.GateWait = m.histogram("gate_wait_seconds", "Time that loads waited for a slot.").WithLabelValues()
 	return m

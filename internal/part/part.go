@@ -63,6 +63,9 @@ type Part struct {
 	// AlwaysStop calls Stop even if the tenant left before Start was tried, for
 	// parts that clean up what an earlier process made.
 	AlwaysStop bool
+	// Taken, if set, is called when a shard counts as owned and none of its tenants
+	// has started. It must not block.
+	Taken func(shard int)
 
 	Resource Resource
 }

@@ -8,12 +8,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantry/tenantry/internal/leaseform"
+	"github.com/tenantry/tenantry/shard"
 )
 
-// confirm is the host's Confirm. A process that was paused runs its timers and its
-// other goroutines in any order, so a live context proves nothing.
-func (c *Coordinator) confirm(ctx context.Context, namespace string, epoch uint64) error {
-	index := c.host.ShardOf(namespace)
+// Confirm fails unless a live read shows that the Lease of the namespace's shard is still
+// that epoch's, with time to spare. A process that was paused runs its timers and its other
+// goroutines in any order, so a live context proves nothing.
+func (c *Coordinator) Confirm(ctx context.Context, namespace string, epoch uint64) error {
+	index := shard.Of(namespace, c.config.Shards)
 	t := c.working[index].Load()
 	if t == nil || t.epoch.Load() != epoch {
 		return fmt.Errorf("epoch %d of shard %d has ended", epoch, index)

@@ -19,9 +19,10 @@ import (
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/host"
 	"github.com/tenantry/tenantry/internal/kube"
 	"github.com/tenantry/tenantry/internal/leaseform"
+	"github.com/tenantry/tenantry/leak"
+	"github.com/tenantry/tenantry/shard"
 )
 
 // refusalsAtStart allows a few seconds for rights that were granted together
@@ -30,9 +31,24 @@ const refusalsAtStart = 6
 
 var leaseResource = kube.Resource{GroupVersionResource: coordinationv1.SchemeGroupVersion.WithResource("leases"), Namespaced: true}
 
-// Coordinator takes and releases a host's shards.
+// Config sets up a Coordinator. All but Identity is required.
+type Config struct {
+	Name, Namespace, Identity string
+	Shards                    int
+	Duration                  time.Duration
+	Feeds                     *feed.Env
+	Table                     *shard.Table
+	Ledger                    *leak.Ledger // names the work that overstays a hand-over
+	// Take starts work on a shard, and DrainTime is how long that work has to stop.
+	Take      func(index int, epoch uint64)
+	DrainTime time.Duration
+	// Assigned is called when this replica has taken its share of the shards.
+	Assigned func()
+}
+
+// Coordinator takes and releases a table's shards.
 type Coordinator struct {
-	host     *host.Host
+	config   Config
 	log      logr.Logger
 	identity string
 	suffix   string // makes the identity unique to the process
@@ -50,18 +66,16 @@ type Coordinator struct {
 	assigned    func()
 }
 
-// New returns a coordinator for h. It does no I/O.
-func New(h *host.Host, identity string, duration time.Duration) *Coordinator {
+// New returns a coordinator. It does no I/O.
+func New(config Config) *Coordinator {
 	for _, event := range []string{eventAcquired, eventReleased, eventLost} {
-		h.Metrics.HandOvers.WithLabelValues(event)
+		config.Feeds.Metrics.HandOvers.WithLabelValues(event)
 	}
-	c := &Coordinator{
-		host: h, identity: identity, suffix: strings.ToLower(rand.Text()[:10]), duration: duration,
-		wake: make(chan struct{}, 1), terms: map[int]*term{}, working: make([]atomic.Pointer[term], h.Shards),
-		assigned: sync.OnceFunc(func() { close(h.Assigned) }),
+	return &Coordinator{
+		config: config, identity: config.Identity, suffix: strings.ToLower(rand.Text()[:10]), duration: config.Duration,
+		wake: make(chan struct{}, 1), terms: map[int]*term{}, working: make([]atomic.Pointer[term], config.Shards),
+		assigned: sync.OnceFunc(config.Assigned),
 	}
-	h.Confirm = c.confirm
-	return c
 }
 
 // The timings all follow from the Lease duration: 2 s, 10 s, 1 s and 3.75 s by default.
@@ -87,17 +101,16 @@ func (c *Coordinator) poke() {
 // Run coordinates until ctx ends, then hands over every shard. It returns an
 // error only if the server refuses the Leases from the start.
 func (c *Coordinator) Run(parent context.Context) error {
-	h := c.host
 	if c.identity == "" {
 		c.identity, _ = os.Hostname() // the suffix alone will do
 	}
 	c.identity += "_" + c.suffix
-	c.log = h.Log.WithValues("replica", c.identity)
-	client, err := coordinationclient.NewForConfig(h.Client.RESTConfig())
+	c.log = c.config.Feeds.Log.WithValues("replica", c.identity)
+	client, err := coordinationclient.NewForConfig(c.config.Feeds.Client.RESTConfig())
 	if err != nil {
 		return fmt.Errorf("tenantry: %w", err)
 	}
-	c.leases = client.Leases(h.CoordinationNamespace)
+	c.leases = client.Leases(c.config.Namespace)
 
 	ctx, refuse := context.WithCancelCause(parent)
 	defer refuse(nil)
@@ -106,10 +119,10 @@ func (c *Coordinator) Run(parent context.Context) error {
 	running.Go(func() { c.heartbeat(ctx, refuse) })
 	running.Go(func() {
 		query := feed.Query{
-			Source: "leases", Resource: leaseResource, Namespace: h.CoordinationNamespace,
+			Source: "leases", Resource: leaseResource, Namespace: c.config.Namespace,
 			Labels: c.selector(), Form: feed.Protobuf, Shared: true,
 		}
-		h.Feeds.New(query, c.observer).Run(ctx)
+		c.config.Feeds.New(query, c.observer).Run(ctx)
 	})
 	tick := time.NewTicker(c.settleFor() / 4)
 	defer tick.Stop()
@@ -126,7 +139,7 @@ func (c *Coordinator) Run(parent context.Context) error {
 		return nil
 	}
 	return fmt.Errorf("tenantry: Coordination needs the namespace %q, and the rights to get, list, watch, create, update and delete Leases in it: %w",
-		h.CoordinationNamespace, context.Cause(ctx))
+		c.config.Namespace, context.Cause(ctx))
 }
 
 func (c *Coordinator) reconcile(ctx context.Context, running *sync.WaitGroup) {
@@ -152,9 +165,9 @@ func (c *Coordinator) reconcile(ctx context.Context, running *sync.WaitGroup) {
 		return
 	}
 	c.forgetDeadReplicas(ctx, leases, now)
-	owners := make([]string, c.host.Shards)
+	owners := make([]string, c.config.Shards)
 	if usable {
-		owners = assign(c.holders(leases), liveReplicas(leases, c.host.Shards, now))
+		owners = assign(c.holders(leases), liveReplicas(leases, c.config.Shards, now))
 	}
 	acquiring := false
 	for index, owner := range owners {
@@ -179,7 +192,7 @@ func (c *Coordinator) reconcile(ctx context.Context, running *sync.WaitGroup) {
 
 // holders ignores expiry, so that after an outage each replica gets its own shards back.
 func (c *Coordinator) holders(leases map[string]sighting) []string {
-	holders := make([]string, c.host.Shards)
+	holders := make([]string, c.config.Shards)
 	for index := range holders {
 		if s, ok := leases[c.shardName(index)]; ok {
 			holders[index] = leaseform.Holder(s.Lease)

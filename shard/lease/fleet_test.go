@@ -18,8 +18,8 @@ import (
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/internal/apirecord"
 	"github.com/tenantry/tenantry/internal/clustertest"
+	"github.com/tenantry/tenantry/internal/extend"
 	"github.com/tenantry/tenantry/internal/faults"
-	"github.com/tenantry/tenantry/internal/host"
 )
 
 func TestMain(m *testing.M) { clustertest.Main(m) }
@@ -118,7 +118,7 @@ func (f *fleet) run(r *replica) *replica {
 func (f *fleet) start(name string) *replica { return f.run(f.prepare(name, tenantry.Options{})) }
 
 func (r *replica) shards() (n int) {
-	for _, shard := range host.Of(r.Manager).Table.Gauges() {
+	for _, shard := range extend.Sources(r.Manager).Table.Gauges() {
 		if shard.Owned {
 			n++
 		}

@@ -10,16 +10,16 @@ import (
 	"github.com/tenantry/tenantry/internal/leaseform"
 )
 
-func (c *Coordinator) layoutName() string { return leaseform.LayoutName(c.host.Name) }
+func (c *Coordinator) layoutName() string { return leaseform.LayoutName(c.config.Name) }
 
-func (c *Coordinator) shardName(index int) string { return leaseform.ShardName(c.host.Name, index) }
+func (c *Coordinator) shardName(index int) string { return leaseform.ShardName(c.config.Name, index) }
 
-func (c *Coordinator) selector() string { return leaseform.ComponentLabel + "=" + c.host.Name }
+func (c *Coordinator) selector() string { return leaseform.ComponentLabel + "=" + c.config.Name }
 
 func (c *Coordinator) newLease(name, role string, shards int) *coordinationv1.Lease {
 	return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
 		Name:        name,
-		Labels:      map[string]string{leaseform.ComponentLabel: c.host.Name, leaseform.RoleLabel: role},
+		Labels:      map[string]string{leaseform.ComponentLabel: c.config.Name, leaseform.RoleLabel: role},
 		Annotations: map[string]string{leaseform.ShardsAnnotation: strconv.Itoa(shards)},
 	}}
 }

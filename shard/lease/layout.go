@@ -15,7 +15,7 @@ import (
 // changes the layout to this replica's once nobody uses the old one. It reports
 // whether the layout is this replica's, or else whether it is about to be.
 func (c *Coordinator) keepLayout(ctx context.Context, leases map[string]sighting, now time.Time) (usable, busy bool) {
-	mine, inUse, longest := c.host.Shards, 0, c.duration
+	mine, inUse, longest := c.config.Shards, 0, c.duration
 	for _, s := range leases {
 		c.installed = c.installed || s.is(leaseform.RoleLayout) || s.is(leaseform.RoleShard) && s.Spec.RenewTime != nil
 		longest = max(longest, leaseform.Duration(s.Lease))
@@ -55,7 +55,7 @@ func (c *Coordinator) keepLayout(ctx context.Context, leases map[string]sighting
 }
 
 func (c *Coordinator) changeLayout(ctx context.Context, leases map[string]sighting, layout *coordinationv1.Lease) {
-	recorded, mine := leaseform.Shards(layout), c.host.Shards
+	recorded, mine := leaseform.Shards(layout), c.config.Shards
 	if !c.createShards(ctx, leases, recorded, mine, 0) {
 		return
 	}
@@ -126,8 +126,8 @@ func (c *Coordinator) checkLayout(ctx context.Context) error {
 		if old, ok := known[s.Name]; ok && old.ResourceVersion == s.ResourceVersion {
 			s = old
 		}
-		if leaseform.Shards(s.Lease) != c.host.Shards && (s.is(leaseform.RoleLayout) || s.is(leaseform.RoleShard) && s.held(now)) {
-			return fmt.Errorf("the Lease %s is for %d shards, not %d", s.Name, leaseform.Shards(s.Lease), c.host.Shards)
+		if leaseform.Shards(s.Lease) != c.config.Shards && (s.is(leaseform.RoleLayout) || s.is(leaseform.RoleShard) && s.held(now)) {
+			return fmt.Errorf("the Lease %s is for %d shards, not %d", s.Name, leaseform.Shards(s.Lease), c.config.Shards)
 		}
 	}
 	return nil

@@ -54,7 +54,7 @@ func (l *lock) Update(ctx context.Context, record resourcelock.LeaderElectionRec
 	defer cancel()
 	next := l.latest.DeepCopy()
 	next.Spec = resourcelock.LeaderElectionRecordToLeaseSpec(&record)
-	setShards(next, c.host.Shards)
+	setShards(next, c.config.Shards)
 	sent := time.Now()
 	written, err := c.leases.Update(ctx, next, metav1.UpdateOptions{})
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/tenantry/tenantry/internal/leaseform"
 )
 
-func (c *Coordinator) replicaName() string { return c.host.Name + "-replica-" + c.suffix }
+func (c *Coordinator) replicaName() string { return c.config.Name + "-replica-" + c.suffix }
 
 // heartbeat keeps this replica's Lease until ctx ends, and then deletes it, so
 // that the others know at once who is left.
@@ -31,7 +31,7 @@ func (c *Coordinator) heartbeat(ctx context.Context, refuse func(error)) {
 			c.log.Error(err, "Cannot renew this replica's Lease; retrying")
 		}
 		refused := apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
-		if joined || !refused || c.host.Client.Outage(ctx, err, func(error) {}) {
+		if joined || !refused || c.config.Feeds.Client.Outage(ctx, err, func(error) {}) {
 			refusals = 0
 		} else if refusals++; refusals == refusalsAtStart {
 			refuse(err)
@@ -46,7 +46,7 @@ func (c *Coordinator) heartbeat(ctx context.Context, refuse func(error)) {
 
 // lastRequest bounds a request that is made after ctx has ended.
 func (c *Coordinator) lastRequest(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), min(2*time.Second, c.host.DrainTimeout/2))
+	return context.WithTimeout(context.WithoutCancel(ctx), min(2*time.Second, c.config.DrainTime/2))
 }
 
 // beat writes the Lease. own is its last known state, or nil.
@@ -58,7 +58,7 @@ func (c *Coordinator) beat(ctx context.Context, own *coordinationv1.Lease) (writ
 	}
 	switch {
 	case apierrors.IsNotFound(err):
-		own = c.newLease(c.replicaName(), leaseform.RoleReplica, c.host.Shards)
+		own = c.newLease(c.replicaName(), leaseform.RoleReplica, c.config.Shards)
 		written, err = c.leases.Create(ctx, hold(own, c.identity, c.duration), metav1.CreateOptions{})
 	case err == nil:
 		written, err = c.leases.Update(ctx, hold(own, c.identity, c.duration), metav1.UpdateOptions{})

@@ -14,6 +14,7 @@ import (
 	"github.com/tenantry/tenantry/internal/leaseform"
 	"github.com/tenantry/tenantry/internal/part"
 	"github.com/tenantry/tenantry/leak"
+	"github.com/tenantry/tenantry/shard"
 )
 
 // The values of the hand-over metric's label.
@@ -106,10 +107,10 @@ func (t *term) run(ctx context.Context) {
 	switch {
 	case !t.taken.Load():
 	case lost == nil && released:
-		c.host.Metrics.HandOvers.WithLabelValues(eventReleased).Inc()
+		c.config.Feeds.Metrics.HandOvers.WithLabelValues(eventReleased).Inc()
 		t.log.Info("Released the shard")
 	default:
-		c.host.Metrics.HandOvers.WithLabelValues(eventLost).Inc()
+		c.config.Feeds.Metrics.HandOvers.WithLabelValues(eventLost).Inc()
 		t.log.Error(lost, "Gave up the shard without a hand-over")
 	}
 }
@@ -145,9 +146,9 @@ func (t *term) serve() {
 		return
 	}
 	t.log.Info("Acquired the shard", "epoch", t.epoch.Load())
-	c.host.Metrics.HandOvers.WithLabelValues(eventAcquired).Inc()
+	c.config.Feeds.Metrics.HandOvers.WithLabelValues(eventAcquired).Inc()
 	c.working[t.index].Store(t)
-	c.host.Take(t.index, t.epoch.Load())
+	c.config.Take(t.index, t.epoch.Load())
 	t.taken.Store(true)
 	c.poke()
 	<-t.work.Done()
@@ -156,8 +157,8 @@ func (t *term) serve() {
 // stopWork reports whether the shard's work ended in time. Work of an earlier
 // term counts too, so it is asked for even if this one never started.
 func (t *term) stopWork() bool {
-	h := t.coordinator.host
-	reason, deadline := part.Shutdown, h.DrainDeadline()
+	config := t.coordinator.config
+	reason, deadline := part.Shutdown, time.Now().Add(config.DrainTime)
 	if cause := context.Cause(t.work); errors.Is(cause, errReassigned) || t.renewing.Err() != nil {
 		reason = part.Moved
 	}
@@ -165,7 +166,7 @@ func (t *term) stopWork() bool {
 	defer stop()
 	if t.renewing.Err() == nil {
 		select {
-		case <-h.Table.Release(t.index, reason, deadline):
+		case <-config.Table.Release(t.index, reason, deadline):
 			return true
 		case <-t.renewing.Done():
 		case <-patience.Done():
@@ -177,13 +178,13 @@ func (t *term) stopWork() bool {
 		defer time.AfterFunc(max(time.Until(deadline), lateGrace), stop).Stop()
 	}
 	select {
-	case <-h.Table.Release(t.index, reason, deadline):
+	case <-config.Table.Release(t.index, reason, deadline):
 		return true
 	case <-patience.Done():
 	}
 	var names []string
-	for e := range h.Ledger.All() {
-		if (e.Kind == leak.Calls || e.Kind == leak.Goroutines) && e.Tenant != "" && h.ShardOf(e.Tenant) == t.index {
+	for e := range config.Ledger.All() {
+		if (e.Kind == leak.Calls || e.Kind == leak.Goroutines) && e.Tenant != "" && shard.Of(e.Tenant, config.Shards) == t.index {
 			names = append(names, e.String())
 		}
 	}

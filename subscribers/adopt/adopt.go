@@ -21,13 +21,13 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/metadata"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/host"
 )
 
 // Options says what to adopt. Only Kinds is required.
@@ -60,7 +60,8 @@ type Options struct {
 
 // Adopter is a registered adoption. It is safe for concurrent use.
 type Adopter struct {
-	host     *host.Host
+	manager  *tenantry.Manager
+	counts   *prometheus.CounterVec
 	log      logr.Logger
 	options  Options
 	instance string // tells processes apart where the epoch is always 0
@@ -74,12 +75,12 @@ type Adopter struct {
 // Register subscribes adoption to mgr. A tenant is not active until its objects are
 // adopted. One whose discards fail is active and degraded, and they are retried.
 func Register(mgr *tenantry.Manager, opts Options) (*Adopter, error) {
-	h := host.Of(mgr)
+	o := mgr.Options()
 	opts.Name = cmp.Or(opts.Name, "adopt")
-	opts.StampKey = cmp.Or(opts.StampKey, "stamp.tenantry.io/"+h.Name)
+	opts.StampKey = cmp.Or(opts.StampKey, "stamp.tenantry.io/"+o.Name)
 	opts.Concurrency = cmp.Or(opts.Concurrency, 16)
 	opts.Kinds = slices.Clone(opts.Kinds)
-	if err := errors.Join(opts.validate(), identify(opts.Kinds, h.Scheme)); err != nil {
+	if err := errors.Join(opts.validate(), identify(opts.Kinds, o.Scheme)); err != nil {
 		return nil, fmt.Errorf("adopt: %w", err)
 	}
 	objects, err := metadata.NewForConfig(mgr.RESTConfig())
@@ -87,11 +88,11 @@ func Register(mgr *tenantry.Manager, opts Options) (*Adopter, error) {
 		return nil, fmt.Errorf("adopt: %w", err)
 	}
 	a := &Adopter{
-		host: h, log: h.Log.WithName(opts.Name), options: opts, instance: strings.ToLower(rand.Text()[:10]),
+		manager: mgr, log: o.Logger.WithName(opts.Name), options: opts, instance: strings.ToLower(rand.Text()[:10]),
 		objects: objects, writes: semaphore.NewWeighted(int64(opts.Concurrency)), unfinished: map[string]*progress{},
 	}
-	for _, r := range results {
-		h.Metrics.Adoptions.WithLabelValues(string(r))
+	if a.counts, err = registerCounts(o.Registerer); err != nil {
+		return nil, fmt.Errorf("adopt: cannot register metrics: %w", err)
 	}
 	err = mgr.Subscribe(tenantry.Subscriber{
 		Name: opts.Name, Add: a.add, Resync: a.resync, Remove: a.remove, After: opts.After, Timeout: opts.Timeout,

@@ -12,17 +12,17 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/wire"
 )
 
 // Kind is a namespaced kind to adopt, with its callback. For and ForKind make one.
 type Kind struct {
 	gvk     schema.GroupVersionKind
 	example runtime.Object // gives the gvk of a typed kind
-	form    feed.Form
-	decode  func(*wire.Object) (object, error)
+	list    lister
 }
+
+// A lister reads a kind's objects in one namespace.
+type lister func(context.Context, *tenantry.Manager, string, tenantry.WatchOptions) ([]object, error)
 
 // object is a decoded object, and the callback bound to it.
 type object struct {
@@ -40,42 +40,26 @@ func For[O any, T interface {
 	*O
 	tenantry.Object
 }](keep func(context.Context, tenantry.Tenant, T) (bool, error)) Kind {
-	k := Kind{example: T(new(O)), form: feed.JSON}
-	if _, ok := k.example.(wire.Message); ok {
-		k.form = feed.Protobuf
-	}
-	return bind(k, keep, func(raw *wire.Object) (T, error) {
-		typed := T(new(O))
-		return typed, wire.Unmarshal(raw.Format, raw.Raw, typed)
-	})
+	return Kind{example: T(new(O)), list: listerOf(keep)}
 }
 
 // ForKind is like For, for a kind without a Go type.
 func ForKind(gvk schema.GroupVersionKind, keep func(context.Context, tenantry.Tenant, *unstructured.Unstructured) (bool, error)) Kind {
-	return bind(Kind{gvk: gvk, form: feed.JSON}, keep, func(raw *wire.Object) (*unstructured.Unstructured, error) {
-		u := &unstructured.Unstructured{}
-		err := wire.Unmarshal(raw.Format, raw.Raw, &u.Object)
-		u.SetGroupVersionKind(gvk) // the items of a built-in list do not say
-		return u, err
-	})
+	return Kind{gvk: gvk, list: listerOf(keep)}
 }
 
-func bind[T metav1.Object](k Kind, keep func(context.Context, tenantry.Tenant, T) (bool, error), decode func(*wire.Object) (T, error)) Kind {
+func listerOf[T tenantry.Object](keep func(context.Context, tenantry.Tenant, T) (bool, error)) lister {
 	if keep == nil {
-		k.form, k.decode = feed.Metadata, decodeKept
-		return k
+		return listerOf(func(context.Context, tenantry.Tenant, *metav1.PartialObjectMetadata) (bool, error) { return true, nil })
 	}
-	k.decode = func(raw *wire.Object) (object, error) {
-		typed, err := decode(raw)
-		return object{typed, func(ctx context.Context, t tenantry.Tenant) (bool, error) { return keep(ctx, t, typed) }}, err
+	return func(ctx context.Context, m *tenantry.Manager, namespace string, o tenantry.WatchOptions) ([]object, error) {
+		items, err := tenantry.List[T](ctx, m, namespace, o)
+		objects := make([]object, len(items))
+		for i, item := range items {
+			objects[i] = object{item, func(ctx context.Context, t tenantry.Tenant) (bool, error) { return keep(ctx, t, item) }}
+		}
+		return objects, err
 	}
-	return k
-}
-
-func decodeKept(raw *wire.Object) (object, error) {
-	meta := &metav1.PartialObjectMetadata{}
-	err := wire.Unmarshal(raw.Format, raw.Raw, meta)
-	return object{meta, func(context.Context, tenantry.Tenant) (bool, error) { return true, nil }}, err
 }
 
 // identify fills in the gvk of each typed kind.

@@ -6,13 +6,10 @@ import (
 	"errors"
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/kube"
-	"github.com/tenantry/tenantry/internal/part"
-	"github.com/tenantry/tenantry/internal/wire"
 )
 
 // maxRounds is how often a pass reads again after objects changed under it. Pods
@@ -21,25 +18,10 @@ const maxRounds = 5
 
 var errChanged = errors.New("objects kept changing between the read and the write")
 
-// A result is a value of the adoption metric's label.
-type result string
-
-const (
-	adopted      result = "adopted"
-	discarded    result = "discarded"
-	spared       result = "spared" // the callback said discard, but that was not safe
-	newer        result = "newer"
-	failed       result = "failed"
-	wouldAdopt   result = "would_adopt"
-	wouldDiscard result = "would_discard"
-)
-
-var results = []result{adopted, discarded, spared, newer, failed, wouldAdopt, wouldDiscard}
-
 // A candidate is an object with another instance's stamp, as it was listed.
 type candidate struct {
 	object
-	resource kube.Resource
+	resource schema.GroupVersionResource
 	stamp    string
 	// The preconditions are copies, since a callback can change its object.
 	name, version string
@@ -50,7 +32,6 @@ func (c candidate) String() string { return c.resource.GroupResource().String() 
 
 // progress is what one attempt at a tenant leaves to the next.
 type progress struct {
-	retry feed.Retry
 	// verdicts are those of attempts that ran out of time, or slow callbacks would never
 	// get through a large tenant. After any other failure the callbacks are asked again.
 	verdicts map[revision]bool
@@ -109,10 +90,10 @@ func (p *pass) round(ctx context.Context) error {
 	case len(later) > 0:
 		// No Lease explains the stamp, so failing would keep the tenant unserved for good.
 		p.count(spared, len(discard))
-		return part.Degraded(part.Permanent(fmt.Errorf(
+		return tenantry.Degraded(tenantry.Permanent(fmt.Errorf(
 			"%s has the stamp %q, later than this epoch %d, so nothing is discarded; if no other instance runs, as after a restore, set its annotation %s to \"restored\"",
 			later[0], later[0].stamp, p.tenant.Epoch, p.options.StampKey)))
-	case len(discard) > 0 && p.host.Confirm == nil && !p.options.Alone:
+	case len(discard) > 0 && p.manager.Options().Coordination == nil && !p.options.Alone:
 		p.count(spared, len(discard))
 		p.log.Info("Discarding nothing, since another instance may be running; set Coordination or Alone", "tenant", p.tenant.Name, "objects", len(discard))
 		return nil
@@ -121,57 +102,37 @@ func (p *pass) round(ctx context.Context) error {
 	if errors.Is(err, errUnconfirmed) {
 		return err
 	}
-	return part.Degraded(err)
+	return tenantry.Degraded(err)
 }
 
 // survey lists every kind afresh: a cache could hide a successor's stamp.
 func (p *pass) survey(ctx context.Context) (older, later []candidate, err error) {
 	for _, k := range p.options.Kinds {
-		resource, err := p.host.Client.Resolve(ctx, k.gvk)
+		resource, namespaced, err := p.manager.Resolve(ctx, k.gvk)
 		if err != nil {
 			return nil, nil, err
 		}
-		if !resource.Namespaced {
-			return nil, nil, part.Permanent(fmt.Errorf("%s is cluster-scoped, so it belongs to no tenant; remove it from Options.Kinds", k.gvk.Kind))
+		if !namespaced {
+			return nil, nil, tenantry.Permanent(fmt.Errorf("%s is cluster-scoped, so it belongs to no tenant; remove it from Options.Kinds", k.gvk.Kind))
 		}
-		l := &listing{pass: p, kind: k, resource: resource}
-		query := feed.Query{Source: p.options.Name, Resource: resource, Namespace: p.tenant.Name, Labels: p.options.Selector, Form: k.form}
-		if err := p.host.Feeds.List(ctx, query, &p.retry, func() feed.Load { return l }); err != nil || l.err != nil {
-			p.retry.Note(err)
-			return nil, nil, errors.Join(err, l.err)
+		objects, err := k.list(ctx, p.manager, p.tenant.Name, tenantry.WatchOptions{GVK: k.gvk, LabelSelector: p.options.Selector})
+		if err != nil {
+			return nil, nil, err
 		}
-		older, later = append(older, l.older...), append(later, l.later...)
+		for _, o := range objects {
+			stamp, stamped := p.stampOf(o)
+			c := candidate{object: o, resource: resource, stamp: stamp, name: o.GetName(), version: o.GetResourceVersion(), uid: o.GetUID()}
+			switch {
+			case !stamped || stamp == p.stamp:
+			case epochOf(stamp) > p.tenant.Epoch:
+				later = append(later, c)
+			case o.GetDeletionTimestamp() == nil:
+				older = append(older, c)
+			}
+		}
 	}
 	return older, later, nil
 }
-
-type listing struct {
-	pass         *pass
-	kind         Kind
-	resource     kube.Resource
-	older, later []candidate
-	err          error
-}
-
-func (l *listing) Add(raw *wire.Object) {
-	raw.Trim()
-	o, err := l.kind.decode(raw)
-	if err != nil {
-		l.err = fmt.Errorf("cannot decode a %s: %w", l.kind.gvk.Kind, err)
-		return
-	}
-	stamp, stamped := l.pass.stampOf(o)
-	c := candidate{object: o, resource: l.resource, stamp: stamp, name: o.GetName(), version: o.GetResourceVersion(), uid: o.GetUID()}
-	switch {
-	case !stamped || stamp == l.pass.stamp:
-	case epochOf(stamp) > l.pass.tenant.Epoch:
-		l.later = append(l.later, c)
-	case o.GetDeletionTimestamp() == nil:
-		l.older = append(l.older, c)
-	}
-}
-
-func (*listing) Commit(string) {}
 
 func (p *pass) decide(ctx context.Context, older []candidate) (keep, discard []candidate, err error) {
 	for _, c := range older {
@@ -209,8 +170,4 @@ func (p *pass) ask(ctx context.Context, c candidate) (keep bool, err error) {
 	}
 	p.verdicts[key] = keep
 	return keep, nil
-}
-
-func (p *pass) count(r result, n int) {
-	p.host.Metrics.Adoptions.WithLabelValues(string(r)).Add(float64(n))
 }

@@ -51,7 +51,7 @@ func (p *pass) each(ctx context.Context, candidates []candidate, write func(cont
 }
 
 func (p *pass) client(c candidate) metadata.ResourceInterface {
-	return p.objects.Resource(c.resource.GroupVersionResource).Namespace(p.tenant.Name)
+	return p.objects.Resource(c.resource).Namespace(p.tenant.Name)
 }
 
 func (p *pass) restamp(ctx context.Context, c candidate) error {
@@ -64,7 +64,7 @@ func (p *pass) restamp(ctx context.Context, c candidate) error {
 		ResourceVersion: c.version, Annotations: map[string]string{p.options.StampKey: p.stamp},
 	}})
 	if err == nil {
-		_, err = p.client(c).Patch(ctx, c.name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: p.host.Name + "-adopt"})
+		_, err = p.client(c).Patch(ctx, c.name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: p.manager.Options().Name + "-adopt"})
 	}
 	if err == nil {
 		p.count(adopted, 1)
@@ -100,10 +100,7 @@ func (p *pass) discard(ctx context.Context, c candidate) error {
 
 // confirm asks the server whether the shard's Lease is still this epoch's, if there is one.
 func (p *pass) confirm(ctx context.Context) error {
-	if p.host.Confirm == nil {
-		return nil
-	}
-	if err := p.host.Confirm(ctx, p.tenant.Name, p.tenant.Epoch); err != nil {
+	if err := p.manager.Confirm(ctx, p.tenant); err != nil {
 		return fmt.Errorf("%w: %w", errUnconfirmed, err)
 	}
 	return nil

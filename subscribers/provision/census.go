@@ -26,7 +26,7 @@ func (p *provisioner) census(ctx context.Context, kinds []*kind, bearable func(e
 	}
 	census := plan.Census{Strays: map[string]int{}}
 	for namespace, count := range counts {
-		if p.host.Selected(namespace) {
+		if p.manager.Standing(namespace).Selected {
 			census.Tenants++
 		} else {
 			census.Strays[namespace] = count
@@ -42,7 +42,7 @@ func (k *kind) count(ctx context.Context, counts map[string]int) error {
 		return err
 	}
 	c := &counter{kind: k, counts: counts}
-	if err := k.p.host.Feeds.List(ctx, k.query(resource, feed.Metadata), &feed.Retry{}, func() feed.Load { return c }); err != nil {
+	if err := k.p.feeds.List(ctx, k.query(resource, feed.Metadata), &feed.Retry{}, func() feed.Load { return c }); err != nil {
 		return err
 	}
 	return c.err

@@ -120,7 +120,7 @@ func (g *gate) total() (total int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for namespace, v := range g.held {
-		if g.p.host.Owns(namespace) {
+		if g.p.manager.Standing(namespace).Owned {
 			total += v.hold.Count
 		}
 	}
@@ -145,7 +145,7 @@ func (g *gate) review() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	maps.DeleteFunc(g.paid, func(_ types.UID, at time.Time) bool { return time.Since(at) >= paidFor })
-	maps.DeleteFunc(g.held, func(namespace string, _ verdict) bool { return superseded || !g.p.host.Owns(namespace) })
+	maps.DeleteFunc(g.held, func(namespace string, _ verdict) bool { return superseded || !g.p.manager.Standing(namespace).Owned })
 	byCause := map[plan.Cause][]string{}
 	for namespace, v := range g.held {
 		byCause[v.hold.Cause] = append(byCause[v.hold.Cause], namespace)

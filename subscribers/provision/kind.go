@@ -60,7 +60,7 @@ func (k *kind) run(ctx context.Context) {
 	for failures := 1; ; failures++ {
 		resource, err := k.resolve(ctx)
 		if err == nil {
-			f := k.p.host.Feeds.New(k.query(resource, feed.JSON), k)
+			f := k.p.feeds.New(k.query(resource, feed.JSON), k)
 			k.update(func() { k.resource, k.feed, k.err = resource, f, nil })
 			f.Run(ctx)
 			return
@@ -76,7 +76,7 @@ func (k *kind) run(ctx context.Context) {
 
 // resolve takes any version for a retired kind, since the recorded one may have gone.
 func (k *kind) resolve(ctx context.Context) (kube.Resource, error) {
-	resource, err := k.p.host.Client.Resolve(ctx, k.gvk)
+	resource, err := k.p.feeds.Client.Resolve(ctx, k.gvk)
 	if !k.retired || !notServed(err) {
 		return resource, err
 	}
@@ -84,7 +84,7 @@ func (k *kind) resolve(ctx context.Context) (kube.Resource, error) {
 	if askErr != nil || len(versions) == 0 {
 		return resource, errors.Join(askErr, err)
 	}
-	return k.p.host.Client.Resolve(ctx, k.gvk.GroupKind().WithVersion(versions[0]))
+	return k.p.feeds.Client.Resolve(ctx, k.gvk.GroupKind().WithVersion(versions[0]))
 }
 
 // versions asks the server afresh in which versions it has the kind.
@@ -188,7 +188,7 @@ func (k *kind) located() (resource kube.Resource, resolved bool) {
 // read returns nil for an object that is not ours, or of another replica's shard. Those are
 // not decoded, if the namespace shows.
 func (k *kind) read(o *wire.Object) *plan.Live {
-	if len(o.Namespace) > 0 && !k.p.host.Owns(string(o.Namespace)) {
+	if len(o.Namespace) > 0 && !k.p.manager.Standing(string(o.Namespace)).Owned {
 		return nil
 	}
 	live, err := plan.Observe(k.p.install.Name, k.gvk.GroupKind(), bytes.Clone(o.Raw))
@@ -196,7 +196,7 @@ func (k *kind) read(o *wire.Object) *plan.Live {
 		k.p.log.Error(err, "Skipping an object", "namespace", string(o.Namespace), "name", string(o.Name))
 		return nil
 	}
-	if !live.Ours || live.Tenant == "" || !k.p.host.Owns(live.Tenant) {
+	if !live.Ours || live.Tenant == "" || !k.p.manager.Standing(live.Tenant).Owned {
 		return nil
 	}
 	return live

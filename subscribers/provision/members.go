@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
@@ -40,7 +40,7 @@ func newMembers() *members {
 }
 
 // join returns the tenant's member, once no sweep is at work in its namespace.
-func (all *members) join(ctx context.Context, t part.Tenant) (*member, error) {
+func (all *members) join(ctx context.Context, t tenantry.Tenant) (*member, error) {
 	all.mu.Lock()
 	m := all.byName[t.Name]
 	if m == nil || m.uid != t.UID {

@@ -24,9 +24,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/host"
+	"github.com/tenantry/tenantry/internal/extend"
+	"github.com/tenantry/tenantry/internal/feed"
 	"github.com/tenantry/tenantry/internal/pace"
-	"github.com/tenantry/tenantry/internal/part"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
@@ -56,11 +56,11 @@ type Options struct {
 // clears namespaces that are not, each kind follows its watch, and the record has a loop.
 // The first two only gather a plan's input: package plan decides, and a writer acts.
 type provisioner struct {
-	host    *host.Host
+	manager *tenantry.Manager
 	log     logr.Logger
 	install *plan.Install
-	part    *part.Part
 
+	feeds   *feed.Env
 	objects rest.Interface
 	core    typedcorev1.CoreV1Interface
 	pacer   *pace.Pacer[target, write]
@@ -75,30 +75,32 @@ type provisioner struct {
 // Register subscribes provisioning to mgr, ahead of the caches. mgr needs an explicit
 // Options.Name, which identifies the objects as its own from one process to the next.
 func Register(mgr *tenantry.Manager, opts Options) error {
-	h := host.Of(mgr)
-	if !h.NameIsExplicit {
+	o := mgr.Options()
+	if !extend.Named(mgr) {
 		return errors.New("provisioning needs an explicit Options.Name, since installs of one name prune each other's objects")
 	}
 	if faults := validation.IsDNS1123Label(opts.Namespace); opts.Namespace != "" && len(faults) > 0 {
 		return fmt.Errorf("provision: Namespace %q: %s", opts.Namespace, faults[0])
 	}
-	install, err := plan.Compile(h.Name, opts.Objects, opts.KeepOnLeave)
-	p := &provisioner{host: h, log: h.Log.WithName(Name), install: install, pacer: pace.New[target, write](), members: newMembers()}
+	install, err := plan.Compile(o.Name, opts.Objects, opts.KeepOnLeave)
+	p := &provisioner{manager: mgr, feeds: extend.Feeds(mgr), log: o.Logger.WithName(Name), install: install, pacer: pace.New[target, write](), members: newMembers()}
 	if err := errors.Join(err, p.connect(mgr.RESTConfig())); err != nil {
 		return fmt.Errorf("provision: %w", err)
 	}
 	p.kinds = newKinds(p)
-	p.record = newRecord(p, cmp.Or(opts.Namespace, h.CoordinationNamespace, ownNamespace()))
-	p.gate = newGate(p, plan.Gate{Config: install.Config(h.Selection, opts.MaxDeletes), Empty: len(install.Templates) == 0, Force: opts.ForceSweep})
+	p.record = newRecord(p, cmp.Or(opts.Namespace, cmp.Or(o.Coordination, &tenantry.Coordination{}).Namespace, ownNamespace()))
+	p.gate = newGate(p, plan.Gate{Config: install.Config(o.Selector, o.Namespaces, opts.MaxDeletes), Empty: len(install.Templates) == 0, Force: opts.ForceSweep})
 	p.sweeper = newSweeper(p)
 
-	p.part = &part.Part{Name: Name, Stage: part.Grant, Start: p.reconcile, Resync: p.reconcile, Stop: p.remove, AlwaysStop: true}
-	if err := h.AddPart(p.part); err != nil {
+	err = mgr.Subscribe(tenantry.Subscriber{
+		Name: Name, BeforeCaches: true, Add: p.reconcile, Resync: p.reconcile, Remove: p.remove, AlwaysRemove: true, Acquired: p.took,
+	})
+	if err != nil {
 		return err
 	}
-	if h.Registerer != nil {
+	if o.Registerer != nil {
 		held := prometheus.GaugeOpts{Name: "tenantry_provision_held_deletions", Help: "Deletions in this replica's shards that wait for approval."}
-		if err := h.Registerer.Register(prometheus.NewGaugeFunc(held, func() float64 { return float64(p.gate.total()) })); err != nil {
+		if err := o.Registerer.Register(prometheus.NewGaugeFunc(held, func() float64 { return float64(p.gate.total()) })); err != nil {
 			return fmt.Errorf("provision: cannot register metrics: %w", err)
 		}
 	}
@@ -107,9 +109,8 @@ func Register(mgr *tenantry.Manager, opts Options) error {
 			p.log.Info("Check a manifest", "object", t.String(), "warning", warning.Error())
 		}
 	}
-	h.Ledger.Open(p.kinds.entries)
-	h.OnTake(p.took)
-	h.Go(p.run)
+	extend.Ledger(mgr).Open(p.kinds.entries)
+	mgr.Go(p.run)
 	return nil
 }
 
@@ -127,11 +128,6 @@ func (p *provisioner) connect(config *rest.Config) (err error) {
 }
 
 func (p *provisioner) run(ctx context.Context) {
-	select {
-	case <-p.host.Discovered: // a load before this would keep nothing, and be repeated
-	case <-ctx.Done():
-		return
-	}
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	p.kinds.start(ctx, &workers)
@@ -150,7 +146,7 @@ func (p *provisioner) took(shard int) {
 // noticed hands a namespace in which something has changed to whoever is responsible for it.
 func (p *provisioner) noticed(namespace string) {
 	if p.members.has(namespace) {
-		p.host.Poke(namespace, p.part)
+		p.manager.Resync(namespace, Name)
 	} else {
 		p.sweeper.wake()
 	}
@@ -159,7 +155,7 @@ func (p *provisioner) noticed(namespace string) {
 // recheckAll has every namespace planned again, which costs no request where nothing is due.
 func (p *provisioner) recheckAll() {
 	for _, name := range p.members.names() {
-		p.host.Poke(name, p.part)
+		p.manager.Resync(name, Name)
 	}
 	p.sweeper.wake()
 }

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tenantry/tenantry/internal/extend"
 	"github.com/tenantry/tenantry/internal/kube"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
@@ -188,7 +189,7 @@ func (r *record) publish(next revision, readAt time.Time) {
 	r.mu.Unlock()
 
 	// A replica that owns a shard has nobody to fight over its conditions.
-	p.host.Silent.Store(superseded && p.host.CoordinationNamespace == "")
+	extend.Silence(p.manager, superseded && p.manager.Options().Coordination == nil)
 	if turned && superseded {
 		p.log.Error(r.standing(), "No longer provisioning")
 	} else if turned {

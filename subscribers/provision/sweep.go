@@ -115,7 +115,7 @@ func (s *sweeper) strays(kinds []*kind) map[string]bool {
 		names = append(names, k.view.pending()...)
 	}
 	for _, name := range names {
-		if s.p.host.Owns(name) && !s.p.host.Selected(name) {
+		if standing := s.p.manager.Standing(name); standing.Owned && !standing.Selected {
 			strays[name] = true
 		}
 	}
@@ -129,7 +129,7 @@ func (s *sweeper) survey(ctx context.Context, kinds []*kind, strays map[string]b
 	var found []string
 	due := r.Keeping && len(strays) == 0
 	for name := range strays {
-		if left[name].IsZero() && s.found[name].IsZero() && !p.host.Member(name) {
+		if left[name].IsZero() && s.found[name].IsZero() && !p.manager.Standing(name).Member {
 			found = append(found, name)
 			due = due || r.Held[name].Count+r.Approved[name] == 0
 		}
@@ -152,10 +152,10 @@ func (s *sweeper) survey(ctx context.Context, kinds []*kind, strays map[string]b
 // sweep settles one namespace, if it is still ours to clear. It reports whether that is over, for now.
 func (s *sweeper) sweep(in *plan.Input, unseen bool, generation uint64) (swept bool, err error) {
 	p, name := s.p, in.Tenant
-	if in.Since.IsZero() || p.host.Member(name) {
+	if in.Since.IsZero() || p.manager.Standing(name).Member {
 		return false, nil // it is still leaving
 	}
-	ctx, release, owned := p.host.Hold(name)
+	ctx, release, owned := p.manager.Hold(name)
 	if !owned {
 		return false, nil
 	}
@@ -191,7 +191,7 @@ func (s *sweeper) sweep(in *plan.Input, unseen bool, generation uint64) (swept b
 
 // confirm asks the server whether the namespace has left, since the watch may lag.
 func (s *sweeper) confirm(ctx context.Context, name string) error {
-	if !s.p.host.WatchesNamespaces {
+	if s.p.manager.Options().Selector == "" {
 		return nil
 	}
 	namespace, err := s.p.core.Namespaces().Get(ctx, name, metav1.GetOptions{})
@@ -199,7 +199,7 @@ func (s *sweeper) confirm(ctx context.Context, name string) error {
 	case apierrors.IsNotFound(err):
 	case err != nil:
 		return fmt.Errorf("cannot read the Namespace: %w", err)
-	case s.p.host.Matches(name, namespace.Labels):
+	case s.p.manager.Selects(name, namespace.Labels):
 		return errWanted
 	}
 	return nil

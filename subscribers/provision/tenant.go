@@ -10,14 +10,14 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
 var errWanted = fmt.Errorf("the namespace is a tenant again, so %w", plan.ErrStop)
 
 // reconcile is both Add and Resync. It sends no request if the views show that all is well.
-func (p *provisioner) reconcile(ctx context.Context, t part.Tenant) error {
+func (p *provisioner) reconcile(ctx context.Context, t tenantry.Tenant) error {
 	m, err := p.members.join(ctx, t)
 	if err != nil {
 		return err
@@ -40,24 +40,24 @@ func (p *provisioner) reconcile(ctx context.Context, t part.Tenant) error {
 	case err == nil, problems[0].Severity == plan.Failing:
 		return err
 	case problems[0].Severity == plan.Standing:
-		return part.Degraded(part.Permanent(err))
+		return tenantry.Degraded(tenantry.Permanent(err))
 	default:
-		return part.Degraded(err)
+		return tenantry.Degraded(err)
 	}
 }
 
-func (p *provisioner) remove(ctx context.Context, t part.Tenant, reason part.Reason) (err error) {
-	left := reason == part.Deselected || reason == part.Deleted
+func (p *provisioner) remove(ctx context.Context, t tenantry.Tenant, reason tenantry.Reason) (err error) {
+	left := reason == tenantry.Deselected || reason == tenantry.Deleted
 	if left {
 		err = p.leave(ctx, t, reason)
 	} else {
 		p.kinds.forget(t.Name)
 	}
-	if reason == part.Shutdown {
+	if reason == tenantry.Shutdown {
 		p.record.flush(ctx)
 	}
 	// Only a deselected tenant is retried for ever. What another leaves behind falls to the sweep.
-	if err == nil || reason == part.Deleted {
+	if err == nil || reason == tenantry.Deleted {
 		p.members.release(t.Name, left)
 		p.sweeper.wake()
 	}
@@ -65,7 +65,7 @@ func (p *provisioner) remove(ctx context.Context, t part.Tenant, reason part.Rea
 }
 
 // leave does not wait for deletions that are held, nor for the release of what is kept.
-func (p *provisioner) leave(ctx context.Context, t part.Tenant, reason part.Reason) error {
+func (p *provisioner) leave(ctx context.Context, t tenantry.Tenant, reason tenantry.Reason) error {
 	m, err := p.members.join(ctx, t)
 	if err != nil {
 		return err
@@ -75,17 +75,17 @@ func (p *provisioner) leave(ctx context.Context, t part.Tenant, reason part.Reas
 	}
 	in := &plan.Input{Tenant: t.Name, Situation: plan.Gone, Known: m.known, Since: m.since}
 	w := &writer{of: plan.Tenant{Name: t.Name, UID: t.UID}}
-	if reason == part.Deselected {
+	if reason == tenantry.Deselected {
 		in.Situation = plan.Left
 		w.confirm = func(context.Context) error {
-			if p.host.Selected(t.Name) {
+			if p.manager.Standing(t.Name).Selected {
 				return errWanted
 			}
 			return nil
 		}
 	}
 	outcome, err := p.settle(ctx, in, m.generation, w)
-	if p.install.Keep || outcome.Err != nil || outcome.Hold.Count > 0 || in.Situation == plan.Left && p.host.Selected(t.Name) {
+	if p.install.Keep || outcome.Err != nil || outcome.Hold.Count > 0 || in.Situation == plan.Left && p.manager.Standing(t.Name).Selected {
 		return nil
 	}
 	// A kind that is gone has no objects, and a right that was retired with its kind must not keep a tenant from leaving.

@@ -113,13 +113,13 @@ func fingerprint[T any](value T) Fingerprint {
 	return Fingerprint(digest.Sum(nil))
 }
 
-// Config sums the install up for the record. tenants is the selector and the list.
-func (i *Install) Config(tenants []string, maxDeletes int) Config {
+// Config sums the install up for the record.
+func (i *Install) Config(selector string, listed []string, maxDeletes int) Config {
 	objects := make([]*unstructured.Unstructured, len(i.Templates))
 	for n, t := range i.Templates {
 		objects[n] = t.Source
 	}
-	ofObjects, ofTenants := fingerprint(objects), fingerprint(tenants)
+	ofObjects, ofTenants := fingerprint(objects), fingerprint(append([]string{selector}, slices.Compact(slices.Sorted(slices.Values(listed)))...))
 	return Config{Objects: hex.EncodeToString(ofObjects[:]), Tenants: hex.EncodeToString(ofTenants[:]), Keep: i.Keep, MaxDeletes: maxDeletes}
 }
 

@@ -23,8 +23,8 @@ import (
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/internal/config"
+	"github.com/tenantry/tenantry/internal/extend"
 	"github.com/tenantry/tenantry/internal/faults"
-	"github.com/tenantry/tenantry/internal/host"
 	"github.com/tenantry/tenantry/leak"
 	"github.com/tenantry/tenantry/subscribers/adopt"
 	"github.com/tenantry/tenantry/subscribers/provision"
@@ -171,7 +171,7 @@ func (s *server) obey(orders *json.Decoder) {
 			s.faults.CutWatches()
 		}
 		objects := 0
-		for e := range host.Of(s.manager).Ledger.All() {
+		for _, e := range s.manager.Ledger() {
 			if e.Kind == leak.Objects {
 				objects += e.Count
 			}
@@ -185,7 +185,7 @@ func (s *server) follow(ctx context.Context) {
 	isReady, last := s.manager.Ready(), 0
 	for dispatch.Sleep(ctx, pollEvery) {
 		n := 0
-		for _, shard := range host.Of(s.manager).Table.Gauges() {
+		for _, shard := range extend.Sources(s.manager).Table.Gauges() {
 			if shard.Owned {
 				n++
 			}

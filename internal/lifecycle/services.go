@@ -1,4 +1,4 @@
-package host
+package lifecycle
 
 import (
 	"context"
@@ -7,8 +7,8 @@ import (
 	"github.com/tenantry/tenantry/dispatch"
 )
 
-// services are the goroutines that last as long as Run.
-type services struct {
+// Services are the goroutines that last as long as Run. The zero value has none.
+type Services struct {
 	values context.Context // set once, before anything runs
 
 	mu      sync.Mutex // guards all below
@@ -17,7 +17,10 @@ type services struct {
 	waiting []func(context.Context)
 }
 
-func (s *services) add(service func(context.Context)) bool {
+// Go runs a service from the start of Run, or from now if that has passed. Its
+// context ends after the tenants have stopped, and Run waits for it to return.
+// It reports false, and runs nothing, if that end has already come.
+func (s *Services) Go(service func(context.Context)) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch ctx := s.ctx; {
@@ -31,7 +34,11 @@ func (s *services) add(service func(context.Context)) bool {
 	return true
 }
 
-func (s *services) start(ctx context.Context) *dispatch.Group {
+// Values returns a context with the values of Run's, that never ends. It is for use while running.
+func (s *Services) Values() context.Context { return s.values }
+
+// Start runs what Go was given, and returns the services' group.
+func (s *Services) Start(ctx context.Context) *dispatch.Group {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.values, s.ctx, s.group = context.WithoutCancel(ctx), ctx, dispatch.NewGroup()

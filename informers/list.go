@@ -1,0 +1,61 @@
+package informers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/tenantry/tenantry/internal/feed"
+	"github.com/tenantry/tenantry/internal/podspec"
+	"github.com/tenantry/tenantry/internal/wire"
+)
+
+// List reads one namespace's objects from the server, through the load gate, and caches nothing.
+func List[T Object](ctx context.Context, env *Env, namespace string, o Options) ([]T, error) {
+	k, err := newKind[T](env.Scheme, o)
+	if err != nil {
+		return nil, fmt.Errorf("tenantry: cannot list %s: %w", reflect.TypeFor[T](), err)
+	}
+	s := &source[T]{kind: k, name: k.name()}
+	if s.resource, err = env.Feeds.Client.Resolve(ctx, k.GVK); err != nil {
+		return nil, err
+	}
+	if !s.resource.Namespaced {
+		namespace = ""
+	}
+	var l *listing[T]
+	for retry := new(feed.Retry); ; retry.Note(err) {
+		err = env.Feeds.List(ctx, s.query(namespace), retry, func() feed.Load {
+			l = &listing[T]{source: s}
+			return l
+		})
+		if err == nil {
+			return l.objects, l.err
+		}
+		// A server that is merely slow gets more time with each try.
+		if !errors.Is(err, feed.ErrStalled) || ctx.Err() != nil {
+			return nil, err
+		}
+	}
+}
+
+type listing[T Object] struct {
+	source  *source[T]
+	objects []T
+	err     error
+}
+
+func (l *listing[T]) Add(o *wire.Object) {
+	if !l.source.kind.KeepManagedFields {
+		o.Trim()
+	}
+	object, err := l.source.decode(o.Format, o.Raw, &podspec.Decoder{})
+	if err != nil {
+		l.err = fmt.Errorf("cannot decode a %s: %w", l.source.kind.GVK.Kind, err)
+		return
+	}
+	l.objects = append(l.objects, object)
+}
+
+func (*listing[T]) Commit(string) {}
