@@ -18,9 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/clustertest"
 	"github.com/tenantry/tenantry/internal/extend"
-	"github.com/tenantry/tenantry/internal/faults"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
+	"github.com/tenantry/tenantry/internal/testing/faults"
 	"github.com/tenantry/tenantry/leak"
 	"github.com/tenantry/tenantry/leak/leaktest"
 )

@@ -11,13 +11,13 @@ import (
 
 	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/informers"
-	"github.com/tenantry/tenantry/internal/conditions"
-	"github.com/tenantry/tenantry/internal/discovery"
 	"github.com/tenantry/tenantry/internal/extend"
-	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/kube"
+	"github.com/tenantry/tenantry/internal/kube/client"
+	"github.com/tenantry/tenantry/internal/kube/feed"
 	"github.com/tenantry/tenantry/internal/lifecycle"
 	"github.com/tenantry/tenantry/internal/metrics"
+	"github.com/tenantry/tenantry/internal/namespaces/conditions"
+	"github.com/tenantry/tenantry/internal/namespaces/discovery"
 	"github.com/tenantry/tenantry/leak"
 	"github.com/tenantry/tenantry/resync"
 	"github.com/tenantry/tenantry/shard"
@@ -67,7 +67,7 @@ func New(config *rest.Config, options Options) (*Manager, error) {
 		return nil, err
 	}
 	series := metrics.New()
-	client, err := kube.New(config, func(verb, code string) { series.Requests.WithLabelValues(verb, code).Inc() })
+	client, err := client.New(config, func(verb, code string) { series.Requests.WithLabelValues(verb, code).Inc() })
 	if err != nil {
 		return nil, fmt.Errorf("tenantry: %w", err)
 	}

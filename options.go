@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/tenantry/tenantry/internal/discovery"
+	"github.com/tenantry/tenantry/internal/namespaces/discovery"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tenantry/tenantry/internal/fifo"
+	"github.com/tenantry/tenantry/dispatch/internal/fifo"
 )
 
 // Task is one turn on a lane. A tenant keeps at most one task in a lane and

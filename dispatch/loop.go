@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tenantry/tenantry/internal/fifo"
+	"github.com/tenantry/tenantry/dispatch/internal/fifo"
 )
 
 // fewKeys is how many keys an idle loop keeps room for.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/tenantry/tenantry/internal/feed"
+	"github.com/tenantry/tenantry/internal/kube/feed"
 	"github.com/tenantry/tenantry/internal/part"
 )
 

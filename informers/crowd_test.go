@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/simapi"
+	"github.com/tenantry/tenantry/internal/testing/simapi"
 )
 
 func cachedLists(r simapi.Request) bool { return lists(r) && r.Cached }

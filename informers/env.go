@@ -5,7 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/tenantry/tenantry/internal/feed"
+	"github.com/tenantry/tenantry/internal/kube/feed"
 	"github.com/tenantry/tenantry/internal/lifecycle"
 	"github.com/tenantry/tenantry/leak"
 	"github.com/tenantry/tenantry/shard"

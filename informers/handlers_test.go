@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/simapi"
+	"github.com/tenantry/tenantry/internal/testing/simapi"
 	"github.com/tenantry/tenantry/leak"
 )
 

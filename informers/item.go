@@ -10,9 +10,9 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/tenantry/tenantry/dispatch"
-	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/podspec"
-	"github.com/tenantry/tenantry/internal/wire"
+	"github.com/tenantry/tenantry/internal/kube/feed"
+	"github.com/tenantry/tenantry/internal/kube/podspec"
+	"github.com/tenantry/tenantry/internal/kube/wire"
 )
 
 // item is one version of one object. It never changes.

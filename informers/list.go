@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"reflect"
 
-	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/podspec"
-	"github.com/tenantry/tenantry/internal/wire"
+	"github.com/tenantry/tenantry/internal/kube/feed"
+	"github.com/tenantry/tenantry/internal/kube/podspec"
+	"github.com/tenantry/tenantry/internal/kube/wire"
 )
 
 // List reads one namespace's objects from the server, through the load gate, and caches nothing.

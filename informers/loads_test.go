@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/simapi"
+	"github.com/tenantry/tenantry/internal/testing/simapi"
 	"github.com/tenantry/tenantry/leak"
 )
 

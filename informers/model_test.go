@@ -15,7 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/simapi"
+	"github.com/tenantry/tenantry/internal/testing/simapi"
 )
 
 // Few names, so that steps collide. The crowd outnumbers the single backfills by

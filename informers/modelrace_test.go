@@ -7,7 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/tenantry/tenantry/internal/simapi"
+	"github.com/tenantry/tenantry/internal/testing/simapi"
 )
 
 // raceAJoin shuffles one joiner's LIST with lagging events and a relist. Single

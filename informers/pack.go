@@ -6,7 +6,7 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
-	"github.com/tenantry/tenantry/internal/wire"
+	"github.com/tenantry/tenantry/internal/kube/wire"
 )
 
 // packed is an encoded object: its wire.Format, and then its bytes as an S2 block.

@@ -6,11 +6,11 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/kube"
+	"github.com/tenantry/tenantry/internal/kube/client"
+	"github.com/tenantry/tenantry/internal/kube/feed"
+	"github.com/tenantry/tenantry/internal/kube/podspec"
+	"github.com/tenantry/tenantry/internal/kube/wire"
 	"github.com/tenantry/tenantry/internal/part"
-	"github.com/tenantry/tenantry/internal/podspec"
-	"github.com/tenantry/tenantry/internal/wire"
 )
 
 // ScopeAuto gives up the cluster-wide watch for good, so it wants this many
@@ -144,7 +144,7 @@ func (c *clusterSink[T]) Event(deleted bool, o *wire.Object) {
 
 func (c *clusterSink[T]) Health(h part.Health) {
 	s := c.s
-	if s.kind.Scope != ScopeAuto || !s.resource.Namespaced || kube.Code(h.Err) != http.StatusForbidden {
+	if s.kind.Scope != ScopeAuto || !s.resource.Namespaced || client.Code(h.Err) != http.StatusForbidden {
 		c.refusals = 0
 		s.setHealth(h)
 	} else if c.refusals++; !h.Ready && c.refusals >= refusalsAtStart || c.refusals >= refusalsWhileServing {

@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 
 	"github.com/tenantry/tenantry/dispatch"
-	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/kube"
+	"github.com/tenantry/tenantry/internal/kube/client"
+	"github.com/tenantry/tenantry/internal/kube/feed"
 	"github.com/tenantry/tenantry/internal/part"
 	"github.com/tenantry/tenantry/leak"
 	"github.com/tenantry/tenantry/shard"
@@ -36,7 +36,7 @@ type source[T Object] struct {
 	cache, handlers *part.Part
 	views           int // guarded by the Env's lock
 
-	resource      kube.Resource // set before mode leaves undecided
+	resource      client.Resource // set before mode leaves undecided
 	clusterScoped atomic.Bool
 	closed        chan struct{} // when its last view is
 	emptied       chan struct{} // signalled when its last bucket goes

@@ -21,7 +21,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/simapi"
+	"github.com/tenantry/tenantry/internal/testing/simapi"
 )
 
 func describe(object any) string {

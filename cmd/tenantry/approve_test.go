@@ -13,10 +13,10 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tenantry/tenantry/internal/clustertest"
-	"github.com/tenantry/tenantry/internal/config"
-	"github.com/tenantry/tenantry/internal/inspect"
-	"github.com/tenantry/tenantry/internal/rights"
+	"github.com/tenantry/tenantry/internal/app/config"
+	"github.com/tenantry/tenantry/internal/app/inspect"
+	"github.com/tenantry/tenantry/internal/app/rights"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
 // An install provisions one ServiceAccount, and is named after the namespace of its record.

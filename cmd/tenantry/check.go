@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tenantry/tenantry/internal/config"
-	"github.com/tenantry/tenantry/internal/daemon"
-	"github.com/tenantry/tenantry/internal/rights"
+	"github.com/tenantry/tenantry/internal/app/config"
+	"github.com/tenantry/tenantry/internal/app/daemon"
+	"github.com/tenantry/tenantry/internal/app/rights"
 )
 
 func newCheckCommand() *cobra.Command {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tenantry/tenantry/internal/demo"
+	"github.com/tenantry/tenantry/internal/app/demo"
 )
 
 func newDemoCommand() *cobra.Command {

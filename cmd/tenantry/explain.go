@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tenantry/tenantry/internal/config"
-	"github.com/tenantry/tenantry/internal/inspect"
+	"github.com/tenantry/tenantry/internal/app/config"
+	"github.com/tenantry/tenantry/internal/app/inspect"
 )
 
 func newExplainCommand() *cobra.Command {

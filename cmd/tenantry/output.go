@@ -15,7 +15,7 @@ import (
 	"golang.org/x/term"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tenantry/tenantry/internal/inspect"
+	"github.com/tenantry/tenantry/internal/app/inspect"
 )
 
 // A format is the value of -o.

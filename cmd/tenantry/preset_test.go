@@ -12,9 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/tenantry/tenantry/internal/clustertest"
-	"github.com/tenantry/tenantry/internal/config"
-	"github.com/tenantry/tenantry/internal/rights"
+	"github.com/tenantry/tenantry/internal/app/config"
+	"github.com/tenantry/tenantry/internal/app/rights"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
 func TestFissionPresetWorksWithNoFileAndOnlyTheRightsThatCheckNames(t *testing.T) {

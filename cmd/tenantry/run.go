@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/tenantry/tenantry/internal/daemon"
+	"github.com/tenantry/tenantry/internal/app/daemon"
 )
 
 func newRunCommand() *cobra.Command {

@@ -19,10 +19,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/rest"
 
-	"github.com/tenantry/tenantry/internal/clustertest"
-	"github.com/tenantry/tenantry/internal/config"
+	"github.com/tenantry/tenantry/internal/app/config"
+	"github.com/tenantry/tenantry/internal/app/rights"
 	"github.com/tenantry/tenantry/internal/localcluster"
-	"github.com/tenantry/tenantry/internal/rights"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
 const (

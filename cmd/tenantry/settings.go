@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 
-	"github.com/tenantry/tenantry/internal/config"
-	"github.com/tenantry/tenantry/internal/daemon"
+	"github.com/tenantry/tenantry/internal/app/config"
+	"github.com/tenantry/tenantry/internal/app/daemon"
 )
 
 // keyFlags override keys of the file. They are strings, so that the file's parser judges both.

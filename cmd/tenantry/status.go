@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/tenantry/tenantry/internal/daemon"
-	"github.com/tenantry/tenantry/internal/inspect"
+	"github.com/tenantry/tenantry/internal/app/daemon"
+	"github.com/tenantry/tenantry/internal/app/inspect"
 )
 
 // lookFlags are the flags that status and explain share.

@@ -12,10 +12,10 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/clustertest"
-	"github.com/tenantry/tenantry/internal/config"
-	"github.com/tenantry/tenantry/internal/inspect"
-	"github.com/tenantry/tenantry/internal/rights"
+	"github.com/tenantry/tenantry/internal/app/config"
+	"github.com/tenantry/tenantry/internal/app/inspect"
+	"github.com/tenantry/tenantry/internal/app/rights"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
 	"github.com/tenantry/tenantry/shard"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tenantry/tenantry/internal/inspect"
+	"github.com/tenantry/tenantry/internal/app/inspect"
 )
 
 // version is set by the linker in a release build. Otherwise Go's own record is used.

@@ -23,9 +23,9 @@ import (
 
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/compat/ctrlcache"
-	"github.com/tenantry/tenantry/internal/apirecord"
-	"github.com/tenantry/tenantry/internal/clustertest"
-	"github.com/tenantry/tenantry/internal/faults"
+	"github.com/tenantry/tenantry/internal/testing/apirecord"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
+	"github.com/tenantry/tenantry/internal/testing/faults"
 )
 
 func fieldsOf[T any]() (names []string) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/internal/extend"
-	"github.com/tenantry/tenantry/internal/preset"
+	"github.com/tenantry/tenantry/internal/provisioning/preset"
 	"github.com/tenantry/tenantry/subscribers/provision"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/compat/fission"
-	"github.com/tenantry/tenantry/internal/clustertest"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
 func TestAdoptionAndCleanupAreDoneBeforeAddFunc(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/preset"
+	"github.com/tenantry/tenantry/internal/provisioning/preset"
 )
 
 // RemovalStrategy says what becomes of a leaving tenant's objects in the cluster.

@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/preset"
+	"github.com/tenantry/tenantry/internal/provisioning/preset"
 	"github.com/tenantry/tenantry/shard"
 	"github.com/tenantry/tenantry/subscribers/adopt"
 )

@@ -11,7 +11,7 @@ import (
 
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/internal/extend"
-	"github.com/tenantry/tenantry/internal/preset"
+	"github.com/tenantry/tenantry/internal/provisioning/preset"
 )
 
 var defaultResolver atomic.Pointer[NamespaceResolver]

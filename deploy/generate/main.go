@@ -11,7 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/tenantry/tenantry/internal/preset"
+	"github.com/tenantry/tenantry/internal/provisioning/preset"
 )
 
 //go:generate go run .

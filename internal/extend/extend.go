@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tenantry/tenantry/informers"
-	"github.com/tenantry/tenantry/internal/feed"
+	"github.com/tenantry/tenantry/internal/kube/feed"
 	"github.com/tenantry/tenantry/leak"
 )
 

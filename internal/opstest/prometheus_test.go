@@ -18,8 +18,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tenantry/tenantry/internal/clustertest"
 	"github.com/tenantry/tenantry/internal/localcluster"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
 const alertsFile = chart + "/files/alerts.yaml"

@@ -7,7 +7,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tenantry/tenantry/internal/leaseform"
+	"github.com/tenantry/tenantry/internal/kube/leaseform"
 	"github.com/tenantry/tenantry/shard"
 )
 

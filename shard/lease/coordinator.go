@@ -18,9 +18,9 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
-	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/kube"
-	"github.com/tenantry/tenantry/internal/leaseform"
+	"github.com/tenantry/tenantry/internal/kube/client"
+	"github.com/tenantry/tenantry/internal/kube/feed"
+	"github.com/tenantry/tenantry/internal/kube/leaseform"
 	"github.com/tenantry/tenantry/leak"
 	"github.com/tenantry/tenantry/shard"
 )
@@ -29,7 +29,7 @@ import (
 // with the process to take effect.
 const refusalsAtStart = 6
 
-var leaseResource = kube.Resource{GroupVersionResource: coordinationv1.SchemeGroupVersion.WithResource("leases"), Namespaced: true}
+var leaseResource = client.Resource{GroupVersionResource: coordinationv1.SchemeGroupVersion.WithResource("leases"), Namespaced: true}
 
 // Config sets up a Coordinator. All but Identity is required.
 type Config struct {

@@ -8,7 +8,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tenantry/tenantry/internal/leaseform"
+	"github.com/tenantry/tenantry/internal/kube/leaseform"
 )
 
 // keepLayout makes sure that the layout Lease and the shards' Leases exist, and

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"github.com/tenantry/tenantry/internal/leaseform"
+	"github.com/tenantry/tenantry/internal/kube/leaseform"
 )
 
 // lock is a term's resourcelock.Interface. Unlike client-go's it knows the

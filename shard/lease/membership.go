@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantry/tenantry/dispatch"
-	"github.com/tenantry/tenantry/internal/leaseform"
+	"github.com/tenantry/tenantry/internal/kube/leaseform"
 )
 
 func (c *Coordinator) replicaName() string { return c.config.Name + "-replica-" + c.suffix }

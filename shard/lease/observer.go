@@ -8,10 +8,10 @@ import (
 	"github.com/go-logr/logr"
 	coordinationv1 "k8s.io/api/coordination/v1"
 
-	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/leaseform"
+	"github.com/tenantry/tenantry/internal/kube/feed"
+	"github.com/tenantry/tenantry/internal/kube/leaseform"
+	"github.com/tenantry/tenantry/internal/kube/wire"
 	"github.com/tenantry/tenantry/internal/part"
-	"github.com/tenantry/tenantry/internal/wire"
 )
 
 // sighting is a Lease, and when this process first saw that version of it.

@@ -11,7 +11,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/client-go/tools/leaderelection"
 
-	"github.com/tenantry/tenantry/internal/leaseform"
+	"github.com/tenantry/tenantry/internal/kube/leaseform"
 	"github.com/tenantry/tenantry/internal/part"
 	"github.com/tenantry/tenantry/leak"
 	"github.com/tenantry/tenantry/shard"

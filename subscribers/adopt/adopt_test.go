@@ -18,8 +18,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/clustertest"
-	"github.com/tenantry/tenantry/internal/faults"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
+	"github.com/tenantry/tenantry/internal/testing/faults"
 	"github.com/tenantry/tenantry/subscribers/adopt"
 )
 

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/tenantry/tenantry/internal/apirecord"
-	"github.com/tenantry/tenantry/internal/clustertest"
+	"github.com/tenantry/tenantry/internal/testing/apirecord"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
 func TestLeavingDeletesAllButClaimsAndRejoiningRestores(t *testing.T) {

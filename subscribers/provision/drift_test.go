@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/tenantry/tenantry/internal/clustertest"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
 const readPods = `{apiGroups: [""], resources: [pods], verbs: [get]}`

@@ -28,11 +28,11 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/apirecord"
-	"github.com/tenantry/tenantry/internal/clustertest"
-	"github.com/tenantry/tenantry/internal/config"
-	"github.com/tenantry/tenantry/internal/manifest"
-	"github.com/tenantry/tenantry/internal/rights"
+	"github.com/tenantry/tenantry/internal/app/config"
+	"github.com/tenantry/tenantry/internal/app/rights"
+	"github.com/tenantry/tenantry/internal/provisioning/manifest"
+	"github.com/tenantry/tenantry/internal/testing/apirecord"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
 	"github.com/tenantry/tenantry/subscribers/provision"
 )
 

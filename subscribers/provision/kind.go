@@ -17,12 +17,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenantry/tenantry/dispatch"
-	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/kube"
-	"github.com/tenantry/tenantry/internal/manifest"
+	"github.com/tenantry/tenantry/internal/kube/client"
+	"github.com/tenantry/tenantry/internal/kube/feed"
+	"github.com/tenantry/tenantry/internal/kube/wire"
 	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
-	"github.com/tenantry/tenantry/internal/wire"
 )
 
 // patience is how many faults in a row tenants sit out before they report one. Reporting
@@ -39,7 +39,7 @@ type kind struct {
 	view    view
 
 	mu       sync.Mutex // guards the fields below
-	resource kube.Resource
+	resource client.Resource
 	feed     *feed.Feed
 	loadedAt uint64 // the generation in which the last load began; 0 before the first
 	err      error  // why the view is not being kept up
@@ -52,7 +52,7 @@ func newKind(p *provisioner, gvk schema.GroupVersionKind) *kind {
 
 // notServed reports whether err says that a kind does not exist, and so has no objects.
 func notServed(err error) bool {
-	return meta.IsNoMatchError(err) || kube.Code(err) == http.StatusNotFound
+	return meta.IsNoMatchError(err) || client.Code(err) == http.StatusNotFound
 }
 
 // run waits for the server to know the kind, and then follows it until ctx ends.
@@ -75,7 +75,7 @@ func (k *kind) run(ctx context.Context) {
 }
 
 // resolve takes any version for a retired kind, since the recorded one may have gone.
-func (k *kind) resolve(ctx context.Context) (kube.Resource, error) {
+func (k *kind) resolve(ctx context.Context) (client.Resource, error) {
 	resource, err := k.p.feeds.Client.Resolve(ctx, k.gvk)
 	if !k.retired || !notServed(err) {
 		return resource, err
@@ -117,11 +117,11 @@ func get[T any](ctx context.Context, p *provisioner, into *T, path ...string) er
 	return json.Unmarshal(raw, into)
 }
 
-func sourceName(resource kube.Resource) string {
+func sourceName(resource client.Resource) string {
 	return "provision/" + resource.GroupResource().String()
 }
 
-func (k *kind) query(resource kube.Resource, form feed.Form) feed.Query {
+func (k *kind) query(resource client.Resource, form feed.Form) feed.Query {
 	return feed.Query{Source: sourceName(resource), Resource: resource, Labels: manifest.OwnerLabel + "=" + k.p.install.Name, Form: form}
 }
 
@@ -179,7 +179,7 @@ func (k *kind) reload() {
 	}
 }
 
-func (k *kind) located() (resource kube.Resource, resolved bool) {
+func (k *kind) located() (resource client.Resource, resolved bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.resource, k.feed != nil

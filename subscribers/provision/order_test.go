@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/apirecord"
+	"github.com/tenantry/tenantry/internal/testing/apirecord"
 )
 
 func TestPruneWaitsUntilTheNewObjectIsOurs(t *testing.T) {

@@ -25,8 +25,8 @@ import (
 
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/internal/extend"
-	"github.com/tenantry/tenantry/internal/feed"
-	"github.com/tenantry/tenantry/internal/pace"
+	"github.com/tenantry/tenantry/internal/kube/feed"
+	"github.com/tenantry/tenantry/internal/kube/pace"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 

@@ -13,13 +13,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantry/tenantry/internal/extend"
-	"github.com/tenantry/tenantry/internal/kube"
+	"github.com/tenantry/tenantry/internal/kube/client"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
 // isRefusal tells an answer that waiting will not change from a passing fault.
 func isRefusal(err error) bool {
-	switch code := kube.Code(err); code {
+	switch code := client.Code(err); code {
 	case http.StatusUnauthorized, http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests:
 		return false
 	default:

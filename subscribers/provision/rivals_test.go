@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/tenantry/tenantry/internal/apirecord"
-	"github.com/tenantry/tenantry/internal/clustertest"
+	"github.com/tenantry/tenantry/internal/testing/apirecord"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
 const superseded = "newer config"

@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tenantry/tenantry/internal/clustertest"
-	"github.com/tenantry/tenantry/internal/manifest"
+	"github.com/tenantry/tenantry/internal/provisioning/manifest"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
 func TestChangeThatADefaultContradictsIsMadeInPlace(t *testing.T) {

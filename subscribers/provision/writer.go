@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
-	"github.com/tenantry/tenantry/internal/kube"
-	"github.com/tenantry/tenantry/internal/manifest"
+	"github.com/tenantry/tenantry/internal/kube/client"
+	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
@@ -231,7 +231,7 @@ func (w *writer) apply(ctx context.Context, step plan.Step) (live *plan.Live, er
 		}
 	}
 	live, err = w.applyOver(ctx, base, step)
-	if code := kube.Code(err); base == nil || code != http.StatusInternalServerError && code != http.StatusBadRequest {
+	if code := client.Code(err); base == nil || code != http.StatusInternalServerError && code != http.StatusBadRequest {
 		return live, err
 	}
 	// The server cannot merge while managedFields names a version that the kind has lost.

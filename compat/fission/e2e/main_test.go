@@ -18,8 +18,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tenantry/tenantry/internal/clustertest"
 	"github.com/tenantry/tenantry/internal/localcluster"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
 // functionNamespace takes the workloads of the namespace "default".

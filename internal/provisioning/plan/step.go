@@ -6,7 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/tenantry/tenantry/internal/manifest"
+	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
 
 // An Op is what a step does.

@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tenantry/tenantry/internal/manifest"
+	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
@@ -174,7 +174,7 @@ func (w *world) approve() {
 // start replaces a replica with a new process.
 func (w *world) start(replica int, c config) *process {
 	p := &process{world: w, config: c, replica: replica, install: compile(c), members: map[string]*member{}, settled: map[address]*plan.Live{}}
-	p.gate = plan.Gate{Config: p.install.Config([]string{fmt.Sprint(c.inverted)}, c.maxDeletes), Empty: len(c.manifests) == 0, Force: c.force}
+	p.gate = plan.Gate{Config: p.install.Config("", []string{fmt.Sprint(c.inverted)}, c.maxDeletes), Empty: len(c.manifests) == 0, Force: c.force}
 	w.replicas[replica] = p
 	require.NoError(w.t, p.sync(nil), "the process that started last is the newest")
 	return p

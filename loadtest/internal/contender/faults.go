@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/tenantry/tenantry/internal/faults"
+	"github.com/tenantry/tenantry/internal/testing/faults"
 )
 
 func anyFault() faults.Fault {

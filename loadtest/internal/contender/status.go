@@ -4,7 +4,7 @@ import (
 	"net/http"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/apirecord"
+	"github.com/tenantry/tenantry/internal/testing/apirecord"
 	"github.com/tenantry/tenantry/leak"
 )
 

@@ -11,7 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/config"
+	"github.com/tenantry/tenantry/internal/app/config"
 	"github.com/tenantry/tenantry/loadtest/internal/function"
 	"github.com/tenantry/tenantry/subscribers/provision"
 )

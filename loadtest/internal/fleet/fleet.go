@@ -14,9 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantry/tenantry/dispatch"
-	"github.com/tenantry/tenantry/internal/config"
+	"github.com/tenantry/tenantry/internal/app/config"
+	"github.com/tenantry/tenantry/internal/app/rights"
 	"github.com/tenantry/tenantry/internal/localcluster"
-	"github.com/tenantry/tenantry/internal/rights"
 	"github.com/tenantry/tenantry/shard"
 )
 

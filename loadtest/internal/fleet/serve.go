@@ -22,9 +22,9 @@ import (
 
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/dispatch"
-	"github.com/tenantry/tenantry/internal/config"
+	"github.com/tenantry/tenantry/internal/app/config"
 	"github.com/tenantry/tenantry/internal/extend"
-	"github.com/tenantry/tenantry/internal/faults"
+	"github.com/tenantry/tenantry/internal/testing/faults"
 	"github.com/tenantry/tenantry/leak"
 	"github.com/tenantry/tenantry/subscribers/adopt"
 	"github.com/tenantry/tenantry/subscribers/provision"

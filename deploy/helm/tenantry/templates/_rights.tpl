@@ -1,4 +1,4 @@
-{{/* These mirror internal/rights, and a test compares the two. */}}
+{{/* These mirror internal/app/rights, and a test compares the two. */}}
 
 {{/* Every object that a tenant gets, the preset's included, as {"all": [...]}. Takes the root. */}}
 {{- define "tenantry.objects" -}}

@@ -1,0 +1,160 @@
+// Package config reads the daemon's config file. Every fault names its file, line and cause.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/tenantry/tenantry/internal/provisioning/manifest"
+)
+
+// Limits, set well above real use.
+const (
+	maxFileSize = 4 << 20
+	maxDepth    = 64
+	maxNodes    = 500_000 // keys and values, after aliases are expanded
+	maxText     = 4 * maxFileSize
+	maxObjects  = 256
+	maxShards   = 1024
+	maxParallel = 1024 // workers and maxLoads
+	maxDeletes  = 1_000_000_000
+)
+
+// Config is the daemon's settings. A zero number or duration leaves the choice to the library.
+type Config struct {
+	Name         string
+	Selector     string
+	Namespaces   []string
+	Shards       int
+	Workers      int
+	MaxLoads     int
+	Resync       time.Duration
+	DrainTimeout time.Duration
+	Conditions   bool
+	Requires     []string
+	Coordination *Coordination
+	Provision    Provision
+
+	// Warnings are about things that are valid but seldom meant.
+	Warnings []string
+}
+
+// Coordination spreads the shards over replicas.
+type Coordination struct {
+	Namespace     string
+	Identity      string
+	LeaseDuration time.Duration
+}
+
+// Provision is what every tenant gets.
+type Provision struct {
+	KeepOnLeave bool
+	Namespace   string // holds the record
+	MaxDeletes  *int   // in an hour; nil is no limit, and 0 holds every delete
+	Objects     []manifest.Template
+}
+
+// Unstructured returns the objects as the provision subscriber takes them.
+func (p Provision) Unstructured() []*unstructured.Unstructured {
+	objects := make([]*unstructured.Unstructured, len(p.Objects))
+	for i, t := range p.Objects {
+		objects[i] = t.Source
+	}
+	return objects
+}
+
+// Override replaces a top-level key of the file with the value of a flag.
+type Override struct {
+	Flag, Key, Value string
+}
+
+// Load reads the file at path, if path is not empty, and applies the overrides.
+func Load(path string, overrides ...Override) (*Config, error) {
+	if path == "" {
+		return Parse("", nil, overrides...)
+	}
+	data, err := readFile(path)
+	if err != nil {
+		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+			err = pathErr.Err
+		}
+		return nil, fmt.Errorf("%s: cannot read the config file: %w; check the path given to --config", path, err)
+	}
+	return Parse(path, data, overrides...)
+}
+
+func readFile(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, maxFileSize+1))
+}
+
+// Parse reads data, which messages call file, and applies the overrides.
+func Parse(file string, data []byte, overrides ...Override) (*Config, error) {
+	r := &reader{source: file, origin: map[string]string{}}
+	root, err := r.document(data)
+	if err != nil {
+		return nil, err
+	}
+	c := &Config{}
+	keys := r.topLevel(c)
+	if err := r.section(root, "", keys); err != nil {
+		return nil, err
+	}
+	for _, o := range overrides {
+		r.source = o.Flag
+		pair := []*yaml.Node{{Kind: yaml.ScalarNode, Value: o.Key}, {Kind: yaml.ScalarNode, Tag: "!!str", Value: o.Value}}
+		if err := r.section(&yaml.Node{Kind: yaml.MappingNode, Content: pair}, "", keys); err != nil {
+			return nil, err
+		}
+	}
+	r.source = file
+	if err := r.applyPreset(c); err != nil {
+		return nil, err
+	}
+	if err := r.finish(c); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// finish fills the defaults that depend on other keys, and checks the keys against each other.
+func (r *reader) finish(c *Config) error {
+	if r.origin["conditions"] == "" {
+		c.Conditions = c.Selector != ""
+	}
+	if c.Provision.Namespace == "" && c.Coordination != nil {
+		c.Provision.Namespace = c.Coordination.Namespace
+	}
+	c.Warnings = r.warnings
+
+	const needsSelector = "%s: %s needs Namespace objects, which are not read with only a list of namespaces; add a selector or remove it"
+	switch {
+	case c.Selector == "" && len(c.Namespaces) == 0 && r.source == "":
+		return errors.New("no tenants are chosen; give --config, --preset, --selector or --namespaces")
+	case c.Selector == "" && len(c.Namespaces) == 0:
+		return fmt.Errorf("%s:1: no tenants are chosen; set selector, namespaces or both", r.source)
+	case c.Selector == "" && c.Conditions:
+		return fmt.Errorf(needsSelector, r.origin["conditions"], `"conditions"`)
+	case c.Selector == "" && len(c.Requires) > 0:
+		return fmt.Errorf(needsSelector, r.origin["requires"], `"requires"`)
+	case c.Name == "" && len(c.Provision.Objects) > 0:
+		return fmt.Errorf(`%s: provisioning needs a name, which marks the objects of this install; add a line such as "name: tenantry"`, r.origin["provision.objects"])
+	}
+	for _, other := range c.Requires {
+		if other == c.Name {
+			return fmt.Errorf("%s: %q would wait for itself; list only other components", r.origin["requires"], other)
+		}
+	}
+	return nil
+}

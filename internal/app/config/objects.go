@@ -1,0 +1,141 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/tenantry/tenantry/internal/provisioning/manifest"
+)
+
+// customResource is all that is known offline about a kind that is not built in.
+var customResource = reflect.TypeFor[metav1.PartialObjectMetadata]()
+
+func (r *reader) objects(key string, n *yaml.Node) ([]manifest.Template, error) {
+	nodes := manifests(n)
+	if len(nodes) > maxObjects {
+		return nil, r.errorf(nodes[maxObjects], "%s holds %d objects, past the limit of %d; split them over installs with different names", key, len(nodes), maxObjects)
+	}
+	var templates []manifest.Template
+	for _, node := range nodes {
+		t, err := r.object(node)
+		if err != nil {
+			return nil, err
+		}
+		if i := slices.IndexFunc(templates, t.Same); i >= 0 {
+			return nil, r.errorf(node, "%s is already defined on line %d; rename or remove one", t, nodes[i].Line)
+		}
+		if i := slices.IndexFunc(templates, func(o manifest.Template) bool { return o.GVK.GroupKind() == t.GVK.GroupKind() }); i >= 0 && templates[i].GVK != t.GVK {
+			return nil, r.errorf(node, "%s is %s, but the one on line %d is %s; use one version for each kind", t, t.GVK.Version, nodes[i].Line, templates[i].GVK.Version)
+		}
+		templates = append(templates, t)
+	}
+	return templates, nil
+}
+
+// manifests opens lists, and the `kind: List` that kubectl prints for several objects.
+func manifests(n *yaml.Node) []*yaml.Node {
+	switch items := child(n, "items"); {
+	case isNull(n):
+		return nil
+	case items != nil && strings.HasSuffix(textOf(n, "kind"), "List") && textOf(nearest(n, "metadata"), "name") == "":
+		return manifests(items)
+	case n.Kind != yaml.SequenceNode:
+		return []*yaml.Node{n}
+	}
+	var all []*yaml.Node
+	for _, item := range n.Content {
+		all = append(all, manifests(item)...)
+	}
+	return all
+}
+
+func (r *reader) object(n *yaml.Node) (manifest.Template, error) {
+	if n.Kind != yaml.MappingNode {
+		return manifest.Template{}, r.errorf(n, "an object must be a manifest with apiVersion, kind and metadata, but this is %s", describe(n))
+	}
+	shape, err := r.shapeOf(n)
+	if err != nil {
+		return manifest.Template{}, err
+	}
+	fields, err := r.mapping(n, shape, "")
+	if err != nil {
+		return manifest.Template{}, err
+	}
+	obj := &unstructured.Unstructured{Object: fields}
+	t, err := manifest.New(obj)
+	if fault, ok := errors.AsType[*manifest.Error](err); ok {
+		return t, r.errorf(nearest(n, fault.Path...), "%v", fault)
+	} else if err != nil {
+		return t, r.errorf(n, "%v", err)
+	}
+	for _, warning := range t.Warnings {
+		r.warnings = append(r.warnings, fmt.Sprintf("%s: %v", r.position(nearest(n, warning.Path...).Line), warning))
+	}
+	if source, _ := manifest.CopiedFrom(obj); source != "" && source != manifest.Variable {
+		r.warnOfSubjects(n, t, source)
+	}
+	return t, nil
+}
+
+// warnOfSubjects flags a pasted binding that would let one namespace's account into every tenant.
+func (r *reader) warnOfSubjects(n *yaml.Node, t manifest.Template, source string) {
+	subjects := child(n, "subjects")
+	if subjects == nil {
+		return
+	}
+	for i, subject := range subjects.Content {
+		if textOf(subject, "namespace") == source {
+			r.warnings = append(r.warnings, fmt.Sprintf(
+				"%s: %s was copied from %q and grants its role to an account of that namespace in every tenant; write %s for each tenant's own",
+				r.position(nearest(subjects, strconv.Itoa(i), "namespace").Line), t, source, manifest.Variable))
+		}
+	}
+}
+
+// shapeOf returns the Go type that says which of an object's fields exist, and which are strings.
+func (r *reader) shapeOf(n *yaml.Node) (reflect.Type, error) {
+	gvk := schema.FromAPIVersionAndKind(textOf(n, "apiVersion"), textOf(n, "kind"))
+	known := scheme.Scheme.AllKnownTypes()
+	if shape, ok := known[gvk]; ok {
+		return shape, nil
+	}
+	for key := range pairs(n) {
+		for _, wanted := range []string{"apiVersion", "kind", "metadata"} {
+			if child(n, wanted) == nil && len(key.Value) < 16 && manifest.EditDistance(strings.ToLower(key.Value), strings.ToLower(wanted)) < 3 {
+				return nil, r.errorf(key, "unknown field %q; did you mean %q?", key.Value, wanted)
+			}
+		}
+	}
+	// A CRD's group always has a dot, so any other unknown kind is a mistake and will never arrive.
+	custom := strings.Contains(gvk.Group, ".") && !scheme.Scheme.IsGroupRegistered(gvk.Group)
+	if custom || gvk.Kind == "" || gvk.Version == "" {
+		return customResource, nil
+	}
+	for _, gv := range slices.SortedFunc(slices.Values(scheme.Scheme.PrioritizedVersionsAllGroups()), stableFirst) {
+		if _, ok := known[gv.WithKind(gvk.Kind)]; ok {
+			return nil, r.errorf(nearest(n, "apiVersion"), "%q has no kind %s; did you mean %q?", gvk.GroupVersion(), gvk.Kind, gv)
+		}
+	}
+	kinds := slices.Collect(maps.Keys(scheme.Scheme.KnownTypes(gvk.GroupVersion())))
+	if len(kinds) == 0 {
+		return nil, r.errorf(nearest(n, "apiVersion"), "unknown apiVersion %q; a custom resource's is its CRD's group and version, such as example.com/v1", gvk.GroupVersion())
+	}
+	return nil, r.errorf(nearest(n, "kind"), "%q has no kind %.60q; %s", gvk.GroupVersion(), gvk.Kind, manifest.Suggest(gvk.Kind, kinds))
+}
+
+// stableFirst puts v1 before v1beta1.
+func stableFirst(a, b schema.GroupVersion) int {
+	return cmp.Or(cmp.Compare(len(a.Version), len(b.Version)), cmp.Compare(a.String(), b.String()))
+}

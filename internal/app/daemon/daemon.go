@@ -1,0 +1,133 @@
+// Package daemon runs a manager, provisioning and the HTTP endpoints from one config.
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"net"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/rest"
+
+	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/internal/app/config"
+	"github.com/tenantry/tenantry/subscribers/provision"
+)
+
+// Options is what the command line adds to the config file.
+type Options struct {
+	Config      *config.Config
+	REST        *rest.Config
+	Listen      string // health and metrics; empty for none
+	AdminListen string // the status page and pprof; empty for none
+	ForceSweep  bool
+	Log         logr.Logger
+
+	// Started, if set, is called once the ports are open, just before the manager runs.
+	Started func(Running)
+}
+
+// Running is a daemon that has started. An address is nil if it was not asked for.
+type Running struct {
+	Manager         *tenantry.Manager
+	Addr, AdminAddr net.Addr
+}
+
+// Run serves until ctx ends, and returns once everything has stopped.
+func Run(ctx context.Context, opts Options) error {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	mgr, err := newManager(opts, registry)
+	if err != nil {
+		return err
+	}
+	if err := Reach(ctx, opts.REST); ctx.Err() != nil {
+		return nil
+	} else if err != nil {
+		return err
+	}
+
+	group, ctx := errgroup.WithContext(ctx)
+	public, err := listen("--listen", opts.Listen, publicHandler(ctx, mgr, registry), opts.Log)
+	if err != nil {
+		return err
+	}
+	defer public.close()
+	admin, err := listen("--admin-listen", opts.AdminListen, adminHandler(mgr), opts.Log)
+	if err != nil {
+		return err
+	}
+	defer admin.close()
+
+	opts.Log.Info("starting", "server", opts.REST.Host, "selector", opts.Config.Selector, "namespaces", len(opts.Config.Namespaces),
+		"objects", len(opts.Config.Provision.Objects), "listen", public.String(), "adminListen", admin.String())
+	if opts.Started != nil {
+		opts.Started(Running{Manager: mgr, Addr: public.addr(), AdminAddr: admin.addr()})
+	}
+	group.Go(public.serve)
+	group.Go(admin.serve)
+	group.Go(func() error {
+		select {
+		case <-mgr.Ready():
+			opts.Log.Info("ready", "tenants", len(mgr.Snapshot()))
+		case <-ctx.Done():
+		}
+		return nil
+	})
+	group.Go(func() error {
+		// The ports outlive the drain, so that a liveness probe does not cut it short.
+		defer public.close()
+		defer admin.close()
+		if err := mgr.Run(ctx); err != nil {
+			return err
+		}
+		opts.Log.Info("stopped")
+		return nil
+	})
+	return group.Wait()
+}
+
+// newManager does no I/O, so Check can use it to learn what the library would refuse.
+func newManager(opts Options, registry prometheus.Registerer) (*tenantry.Manager, error) {
+	c := opts.Config
+	options := tenantry.Options{
+		Name: c.Name, Selector: c.Selector, Namespaces: c.Namespaces,
+		Shards: c.Shards, Workers: c.Workers, MaxLoads: c.MaxLoads,
+		Resync: c.Resync, DrainTimeout: c.DrainTimeout,
+		Conditions: c.Conditions, Requires: c.Requires,
+		Logger: opts.Log, Registerer: registry,
+	}
+	if co := c.Coordination; co != nil {
+		options.Coordination = &tenantry.Coordination{Namespace: co.Namespace, Identity: co.Identity, LeaseDuration: co.LeaseDuration}
+	}
+	mgr, err := tenantry.New(opts.REST, options)
+	if err != nil {
+		return nil, err
+	}
+	// A named install without objects may have had some, and must then say that it holds them.
+	if c.Name == "" {
+		return mgr, nil
+	}
+	err = provision.Register(mgr, provision.Options{
+		Objects: c.Provision.Unstructured(), KeepOnLeave: c.Provision.KeepOnLeave,
+		Namespace: c.Provision.Namespace, MaxDeletes: maxDeletes(c.Provision.MaxDeletes), ForceSweep: opts.ForceSweep,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot set up provisioning: %w", err)
+	}
+	return mgr, nil
+}
+
+// maxDeletes translates the file's limit for provision.Options, whose zero value is no limit.
+func maxDeletes(limit *int) int {
+	switch {
+	case limit == nil:
+		return 0
+	case *limit == 0:
+		return -1
+	}
+	return *limit
+}

@@ -1,0 +1,237 @@
+package feed
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/tenantry/tenantry/internal/kube/client"
+	"github.com/tenantry/tenantry/internal/kube/wire"
+	"github.com/tenantry/tenantry/internal/part"
+	"github.com/tenantry/tenantry/resync"
+)
+
+// Sink receives a feed. Its methods are called one at a time and must be quick,
+// because the server drops a watcher that reads slowly.
+type Sink interface {
+	// Load is called just before each LIST is sent.
+	Load() Load
+	// Event passes on an add, update or delete.
+	Event(deleted bool, o *wire.Object)
+	// Health is Ready from the first time that the watch is open. After that only
+	// trouble that lasts is reported as an error.
+	Health(part.Health)
+}
+
+// Load gathers one LIST. If the LIST fails, Commit is never called.
+type Load interface {
+	Add(*wire.Object)
+	Commit(resourceVersion string)
+}
+
+// lastingFailures is how many faults in a row make a feed that was ready unhealthy.
+const lastingFailures = 5
+
+var (
+	errReload = errors.New("a reload was asked for")
+	errHungUp = errors.New("the server closed the watch at once")
+)
+
+// Feed keeps a sink equal to the server.
+type Feed struct {
+	env   *Env
+	query Query
+	sink  Sink
+
+	downSince atomic.Int64 // Unix nanoseconds; zero while the watch is open
+
+	mu      sync.Mutex // guards reloads and current
+	reloads []chan struct{}
+	current *stream
+
+	// Used by Run alone.
+	resourceVersion []byte // to resume from; empty if a load is needed
+	loaded          []chan struct{}
+	retry           Retry
+	ready           bool
+}
+
+// New returns a feed that is not running yet.
+func (e *Env) New(query Query, sink Sink) *Feed {
+	return &Feed{env: e, query: query, sink: sink}
+}
+
+// Reload asks for a new load. The channel closes once a load that was sent after
+// this call is committed and the watch is open again.
+func (f *Feed) Reload() <-chan struct{} {
+	done := make(chan struct{})
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.reloads = append(f.reloads, done)
+	if f.current != nil {
+		f.current.cancel(errReload)
+	}
+	return done
+}
+
+// Run lists and watches until ctx ends.
+func (f *Feed) Run(ctx context.Context) {
+	f.downSince.Store(time.Now().UnixNano())
+	f.env.Metrics.Relists.WithLabelValues(f.query.Source)
+	f.env.track(f)
+	defer f.env.untrack(f)
+	var err error
+	for ctx.Err() == nil {
+		// Connecting needs a deep stack. On a goroutine of its own, that stack does
+		// not stay behind with each of thousands of idle watches.
+		opened := make(chan *stream)
+		go func(previous error) { opened <- f.reconnect(ctx, previous) }(err)
+		if s := <-opened; s != nil {
+			err = f.follow(s)
+		}
+	}
+}
+
+// reconnect returns an open watch, or nil if ctx ends first.
+func (f *Feed) reconnect(ctx context.Context, err error) *stream {
+	for ctx.Err() == nil {
+		if err != nil {
+			// No watch survives a restart of the server, so after an outage none is tried.
+			if outage := f.env.Wait(ctx, &f.retry, err, f.report); outage || !resumable(err) {
+				f.resourceVersion = nil
+			}
+		}
+		var s *stream
+		if s, err = f.connect(ctx); err == nil {
+			f.opened(s)
+			return s
+		}
+	}
+	return nil
+}
+
+func resumable(err error) bool {
+	code := client.Code(err)
+	if code == 0 {
+		return !errors.Is(err, wire.ErrMalformed)
+	}
+	return code == http.StatusTooManyRequests || code == http.StatusForbidden ||
+		code >= 500 && !apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge)
+}
+
+// connect holds one slot for the load and for opening the watch, which the
+// server's flow control charges for too.
+func (f *Feed) connect(ctx context.Context) (s *stream, err error) {
+	class := f.retry.class()
+	switch {
+	case f.query.tenant() == "":
+		class = resync.Join
+	case f.ready:
+		class = resync.Relist
+	}
+	asked := f.env.witnesses.now()
+	_, waiting, width := f.env.Gate.Use()
+	crowded := f.query.tenant() != "" && waiting >= crowd*width
+	err = f.env.gated(ctx, class, func() error {
+		f.mu.Lock()
+		if len(f.reloads) > 0 {
+			f.loaded, f.reloads, f.resourceVersion = append(f.loaded, f.reloads...), nil, nil
+		}
+		f.mu.Unlock()
+		if len(f.resourceVersion) == 0 {
+			var floor uint64
+			if crowded && len(f.loaded) == 0 { // a Reload may have come since
+				floor = f.env.witnesses.floor(f.query.Resource.GroupResource(), asked)
+			}
+			if err := f.load(ctx, floor); err != nil {
+				return err
+			}
+		}
+		s, err = f.env.watch(ctx, &f.query, string(f.resourceVersion), f.retry.patience())
+		return err
+	})
+	return s, err
+}
+
+func (f *Feed) load(ctx context.Context, floor uint64) error {
+	if f.ready {
+		f.env.Metrics.Relists.WithLabelValues(f.query.Source).Inc()
+	}
+	err := f.env.list(ctx, &f.query, floor, f.retry.patience(), feedLoad{f.sink.Load(), f})
+	if errors.Is(err, errBehind) {
+		err = f.env.list(ctx, &f.query, 0, f.retry.patience(), feedLoad{f.sink.Load(), f})
+	}
+	return err
+}
+
+type feedLoad struct {
+	Load
+	feed *Feed
+}
+
+func (l feedLoad) Commit(resourceVersion string) {
+	l.Load.Commit(resourceVersion)
+	l.feed.resourceVersion = []byte(resourceVersion)
+}
+
+func (f *Feed) opened(s *stream) {
+	f.mu.Lock()
+	if f.current = s; len(f.reloads) > 0 {
+		s.cancel(errReload)
+	}
+	f.mu.Unlock()
+	f.downSince.Store(0)
+	f.ready = true
+	f.sink.Health(part.Health{Ready: true})
+	for _, done := range f.loaded {
+		close(done)
+	}
+	f.loaded = nil
+}
+
+func (f *Feed) report(h part.Health) {
+	// A right that was granted a moment ago may not have reached the authorizer yet.
+	early := h.Failures == 1 && client.Code(h.Err) == http.StatusForbidden
+	if h.Ready = f.ready; !f.ready && !early || h.Err == nil || Refused(h) || h.Failures >= lastingFailures {
+		f.sink.Health(h)
+		return
+	}
+	f.env.Log.V(2).Info("Reconnecting a watch", "source", f.query.Source, "tenant", f.query.Namespace, "cause", h.Err)
+}
+
+// follow passes on events until the watch ends. It returns nil if the watch can
+// be opened again at once.
+func (f *Feed) follow(s *stream) error {
+	start, progressed := time.Now(), false
+	err := s.close(wire.ReadWatch(s.format, s, func(kind watch.EventType, o *wire.Object) {
+		progressed = true
+		f.resourceVersion = append(f.resourceVersion[:0], o.ResourceVersion...)
+		if kind != watch.Bookmark {
+			f.sink.Event(kind == watch.Deleted, o)
+		}
+	}))
+	f.downSince.Store(time.Now().UnixNano())
+	f.mu.Lock()
+	f.current = nil
+	f.mu.Unlock()
+	healthy := progressed || time.Since(start) >= time.Second
+	if healthy {
+		f.retry = Retry{}
+	}
+	switch {
+	case errors.Is(err, errReload), errors.Is(err, ErrStalled):
+		return nil
+	case err != nil:
+		return f.query.failed("watch", err)
+	case !healthy:
+		return f.query.failed("watch", errHungUp)
+	}
+	return nil
+}

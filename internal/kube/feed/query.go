@@ -1,0 +1,180 @@
+package feed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tenantry/tenantry/internal/kube/client"
+	"github.com/tenantry/tenantry/internal/kube/wire"
+	"github.com/tenantry/tenantry/resync"
+)
+
+// Form is the encoding to ask for. The server may still answer in JSON.
+type Form uint8
+
+// The forms.
+const (
+	JSON     Form = iota
+	Protobuf      // built-in kinds
+	Metadata      // PartialObjectMetadata
+)
+
+// Query says what to list and watch.
+type Query struct {
+	Source         string // the name in metrics, logs and the ledger
+	Resource       client.Resource
+	Namespace      string // empty for all
+	Labels, Fields string
+	Form           Form
+	// Shared marks a query in one namespace that serves the process, not a tenant.
+	Shared bool
+}
+
+const (
+	// firstPatience is how long a load may go without a byte. It doubles after
+	// each stall, so that a server which is merely slow gets its time.
+	firstPatience = 10 * time.Second
+	// watchPatience allows for one bookmark a minute.
+	watchPatience = 90 * time.Second
+)
+
+// ErrStalled means that a response sent no byte for too long.
+var ErrStalled = errors.New("the server stopped sending")
+
+// tenant is the one that the query serves, or empty if all depend on it.
+func (q *Query) tenant() string {
+	if q.Shared {
+		return ""
+	}
+	return q.Namespace
+}
+
+func (q *Query) request(list bool, params url.Values) client.Request {
+	if q.Labels != "" {
+		params.Set("labelSelector", q.Labels)
+	}
+	if q.Fields != "" {
+		params.Set("fieldSelector", q.Fields)
+	}
+	r := client.Request{Path: q.Resource.Path(q.Namespace), Query: params, Bulk: list && q.Namespace == ""}
+	switch {
+	case q.Form == Protobuf:
+		r.Accept = "application/vnd.kubernetes.protobuf,application/json"
+	case q.Form == Metadata && list:
+		r.Accept = metadataAccept("PartialObjectMetadataList")
+	case q.Form == Metadata:
+		r.Accept = metadataAccept("PartialObjectMetadata")
+	}
+	return r
+}
+
+func metadataAccept(kind string) string {
+	as := ";as=" + kind + ";g=meta.k8s.io;v=v1,"
+	return "application/vnd.kubernetes.protobuf" + as + "application/json" + as + "application/json"
+}
+
+func (q *Query) failed(verb string, err error) error {
+	return fmt.Errorf("cannot %s %s: %w", verb, q.Resource.GroupResource(), err)
+}
+
+// stream is a response body that is cancelled if it stalls.
+type stream struct {
+	body     io.ReadCloser
+	format   wire.Format
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	watchdog *time.Timer
+	patience time.Duration
+}
+
+func (e *Env) open(ctx context.Context, r client.Request, patience time.Duration) (*stream, error) {
+	s := &stream{patience: patience, body: http.NoBody}
+	s.ctx, s.cancel = context.WithCancelCause(ctx)
+	s.watchdog = time.AfterFunc(patience, func() { s.cancel(ErrStalled) })
+	resp, err := e.Client.Open(s.ctx, r) //nolint:bodyclose // by stream.close
+	if err != nil {
+		return nil, s.close(err)
+	}
+	s.body, s.format = resp.Body, wire.FormatOf(resp.Header.Get("Content-Type"))
+	return s, nil
+}
+
+func (s *stream) Read(p []byte) (int, error) {
+	s.watchdog.Reset(s.patience)
+	return s.body.Read(p)
+}
+
+// close returns the real cause of err, if the stream was cancelled.
+func (s *stream) close(err error) error {
+	if err != nil && s.ctx.Err() != nil {
+		err = context.Cause(s.ctx)
+	}
+	s.watchdog.Stop()
+	_ = s.body.Close() // nothing is written, so nothing can be lost
+	s.cancel(nil)
+	return err
+}
+
+// gated runs load in a slot of the gate.
+func (e *Env) gated(ctx context.Context, class resync.Class, load func() error) (err error) {
+	start := time.Now()
+	if err := e.Gate.Enter(ctx, class); err != nil {
+		return err
+	}
+	e.Metrics.GateWait.Observe(time.Since(start).Seconds())
+	defer func() { e.Gate.Leave(class, apierrors.IsTooManyRequests(err)) }()
+	return load()
+}
+
+// list sends one LIST: a streaming list would make the server walk every namespace.
+// It is consistent if floor is 0. Otherwise it reads the server's cache, and fails with
+// errBehind if that is older than floor.
+func (e *Env) list(ctx context.Context, q *Query, floor uint64, patience time.Duration, load Load) error {
+	params, sent := url.Values{}, e.witnesses.now()
+	if floor > 0 {
+		params.Set("resourceVersion", "0")
+	}
+	s, err := e.open(ctx, q.request(true, params), patience)
+	if err != nil {
+		return q.failed("list", err)
+	}
+	resourceVersion, err := wire.ReadList(s.format, s, load.Add)
+	if err := s.close(err); err != nil {
+		return q.failed("list", err)
+	}
+	if err := e.witnesses.check(q.Resource.GroupResource(), sent, floor, resourceVersion); err != nil {
+		return err
+	}
+	load.Commit(resourceVersion)
+	return nil
+}
+
+func (e *Env) watch(ctx context.Context, q *Query, resourceVersion string, patience time.Duration) (*stream, error) {
+	s, err := e.open(ctx, q.request(false, url.Values{
+		"watch":               {"true"},
+		"allowWatchBookmarks": {"true"},
+		"resourceVersion":     {resourceVersion},
+		"timeoutSeconds":      {strconv.Itoa(300 + rand.IntN(300))},
+	}), patience)
+	if err != nil {
+		return nil, q.failed("watch", err)
+	}
+	// The jitter keeps watches without bookmarks from reconnecting in step.
+	s.patience = watchPatience + rand.N(watchPatience/3)
+	return s, nil
+}
+
+// List makes one attempt at a load outside any feed. begin is called once the
+// load has a slot, just before the request is sent.
+func (e *Env) List(ctx context.Context, q Query, retry *Retry, begin func() Load) error {
+	return e.gated(ctx, retry.class(), func() error { return e.list(ctx, &q, 0, retry.patience(), begin()) })
+}
