@@ -17,7 +17,8 @@ func (s *shard) visit(name string) (again time.Time) {
 	now := time.Now()
 	s.mu.Lock()
 	for m := s.members[name]; m != nil; m = s.members[name] {
-		if s.steps = next(s.steps[:0], m, now); len(s.steps) == 0 {
+		s.steps = next(s.steps[:0], m, now)
+		if len(s.steps) == 0 {
 			again = nextVisit(m, now)
 			s.notify(m)
 			break
@@ -91,7 +92,7 @@ func (s *shard) apply(m *member, st step, now time.Time) {
 		if p.Resource != nil {
 			s.close(m, p)
 		} else {
-			p.lastTried = m.hurried()
+			p.lastTried = m.releasing()
 			s.submit(p, callStop)
 		}
 	case opFinish:

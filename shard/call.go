@@ -86,7 +86,7 @@ func (c *call) Run(slot *dispatch.Slot) {
 	c.slot = slot
 	timeout := cmp.Or(p.Timeout, part.DefaultTimeout)
 	deadline := start.Add(timeout)
-	if m.hurried() && m.exit.deadline.Before(deadline) {
+	if m.releasing() && m.exit.deadline.Before(deadline) {
 		deadline = m.exit.deadline
 	}
 	c.ctx = dispatch.NewContext(s.table.ctx, deadline)
@@ -130,7 +130,7 @@ func (c *call) markOverdue(tenant string, timeout time.Duration) {
 	running := p.call == c
 	if running {
 		c.overdue = true
-		p.amend(func(b *setback) { b.err = err })
+		p.updateHealth(func(state *health) { state.err = err })
 		s.loop.Wake(tenant)
 	}
 	s.mu.Unlock()
@@ -176,8 +176,8 @@ func (c *call) finish(err error, permanent, degraded bool) bool {
 }
 
 func (s *shard) fail(p *partState, err error, now time.Time) {
-	p.amend(func(b *setback) {
-		b.err, b.failures = err, b.failures+1
-		b.retryAt = now.Add(s.table.config.Budget.Delay(int(max(b.failures, p.crashes))))
+	p.updateHealth(func(state *health) {
+		state.err, state.failures = err, state.failures+1
+		state.retryAt = now.Add(s.table.config.Budget.Delay(int(max(state.failures, p.crashes))))
 	})
 }

@@ -45,7 +45,8 @@ type exit struct {
 	endDrain context.CancelFunc
 }
 
-func (m *member) hurried() bool { return m.exit != nil && !m.exit.deadline.IsZero() }
+// releasing reports whether a hand-over or a shutdown has set m a deadline.
+func (m *member) releasing() bool { return m.exit != nil && !m.exit.deadline.IsZero() }
 
 func (m *member) find(spec *part.Part) *partState {
 	for _, p := range m.parts {
@@ -75,19 +76,19 @@ type partState struct {
 	call   *call // queued or running; at most one, so calls never overlap
 	work   *work // the goroutines of the latest Start, or of the handlers
 
-	*setback
+	*health
 	resyncAt *time.Time // when a Resync was asked for; nil if none is due
 	crashes  int32      // panics in its goroutines since the last periodic resync
 
-	wedged    bool // resources only: it reports that it is stuck
-	reserved  bool // resources only
-	started   bool // Start or Open was called
-	ready     bool
-	permanent bool // no retry until the Namespace changes or the tenant is resynced
-	closing   bool // resources only: Close was called
-	lastTried bool // the hurried Stop was issued
-	released  bool // Stop succeeded or was given up
-	stopped   bool // released, and its goroutines are gone
+	reportsStuck bool // resources only: it reports that it is stuck
+	reserved     bool // resources only
+	started      bool // Start or Open was called
+	ready        bool
+	permanent    bool // no retry until the Namespace changes or the tenant is resynced
+	closing      bool // resources only: Close was called
+	lastTried    bool // the one Stop that a release allows was issued
+	released     bool // Stop succeeded or was given up
+	stopped      bool // released, and its goroutines are gone
 }
 
 // add gives the member more parts.
@@ -95,31 +96,32 @@ func (m *member) add(specs ...*partSpec) {
 	states := make([]partState, len(specs))
 	m.parts = slices.Grow(m.parts, len(specs))
 	for i, spec := range specs {
-		states[i] = partState{partSpec: spec, member: m, setback: noSetback}
+		states[i] = partState{partSpec: spec, member: m, health: healthy}
 		m.parts = append(m.parts, &states[i])
 	}
 }
 
-// setback is what keeps a part from being well. It is replaced, never changed.
-type setback struct {
+// health is a part's last failure and its backoff, or what it waits for. It is replaced, never changed.
+type health struct {
 	err      error // the last failure, until a success
 	waiting  string
 	retryAt  time.Time // no call before this
 	failures int32     // in a row
 }
 
-var noSetback = &setback{}
+var healthy = &health{}
 
-func (p *partState) amend(change func(*setback)) {
-	next := *p.setback
-	if change(&next); next.err == nil && next == *noSetback {
-		p.setback = noSetback
+func (p *partState) updateHealth(change func(*health)) {
+	next := *p.health
+	change(&next)
+	if next.err == nil && next == *healthy {
+		p.health = healthy
 	} else {
-		p.setback = &next
+		p.health = &next
 	}
 }
 
-func (p *partState) clearFailure() { p.setback, p.permanent = noSetback, false }
+func (p *partState) clearFailure() { p.health, p.permanent = healthy, false }
 
 // blocked reports a part that is not ready and will not be in a moment.
 func (p *partState) blocked() bool {
@@ -127,8 +129,8 @@ func (p *partState) blocked() bool {
 }
 
 func (p *partState) goroutines() int {
-	if p.work == nil || p.work.crew == nil {
+	if p.work == nil || p.work.group == nil {
 		return 0
 	}
-	return p.work.crew.live
+	return p.work.group.live
 }

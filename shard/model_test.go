@@ -196,7 +196,7 @@ func (m *model) release(index int, reason part.Reason) {
 	m.locked(func() {
 		for _, l := range m.lives {
 			for _, r := range l.parts {
-				r.hurried = r.hurried || Of(l.name, modelShards) == index
+				r.releasing = r.releasing || Of(l.name, modelShards) == index
 			}
 		}
 	})

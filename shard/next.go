@@ -123,9 +123,10 @@ func mayStart(m *member, p *partState, reached part.Stage) bool {
 	return len(p.After) == 0 || !slices.ContainsFunc(m.parts, func(q *partState) bool { return !q.ready && !q.retired && p.follows(q.partSpec) })
 }
 
-// outpaced reports whether p's becoming ready gives m no step: all of its stage has
+// readyChangesNothing reports whether p's becoming ready gives m no step: all of its stage has
 // started, and no stage follows, or another part of this one holds the rest back.
-func outpaced(m *member, p *partState) (held bool) {
+func readyChangesNothing(m *member, p *partState) bool {
+	held := false
 	for _, q := range m.parts {
 		if q.Stage == p.Stage && !q.retired {
 			if !q.started {
@@ -138,14 +139,14 @@ func outpaced(m *member, p *partState) (held bool) {
 }
 
 func tearDown(m *member, p *partState, now time.Time) op {
-	lastTry := m.hurried() && !p.lastTried
+	lastTry := m.releasing() && !p.lastTried
 	workRuns := p.work != nil && !p.work.ended()
 	switch {
 	case p.stopped:
 		return opNone
 	case p.call != nil && !p.call.cancelled && (p.call.kind != callStop || lastTry):
 		return opCancelCall
-	case workRuns && m.hurried():
+	case workRuns && m.releasing():
 		return opCancelWork
 	case p.call != nil || !mayStop(m, p):
 		return opNone

@@ -24,20 +24,21 @@ func (l link) Report(h part.Health) {
 	}
 	wasReady := p.ready
 	p.ready = p.ready || h.Ready
-	// Good news about a part that was well is by far the most common, and rarely needs a visit.
-	if p.setback == noSetback && !p.wedged && h.Err == nil && h == (part.Health{Ready: h.Ready}) {
+	// Good news about a healthy part is by far the most common, and rarely needs a visit.
+	if p.health == healthy && !p.reportsStuck && h.Err == nil && h == (part.Health{Ready: h.Ready}) {
 		if p.ready == wasReady {
 			return
 		}
-		if outpaced(m, p) {
+		if readyChangesNothing(m, p) {
 			s.notify(m)
 			return
 		}
 	} else {
-		p.amend(func(b *setback) {
+		p.updateHealth(func(state *health) {
 			// An outage hides an earlier failure, but does not cure it.
-			if b.waiting = h.Waiting; h.Waiting == "" {
-				b.err, b.failures, p.wedged = h.Err, int32(h.Failures), h.Stuck
+			state.waiting = h.Waiting
+			if h.Waiting == "" {
+				state.err, state.failures, p.reportsStuck = h.Err, int32(h.Failures), h.Stuck
 			}
 		})
 	}
@@ -48,7 +49,7 @@ func (l link) Report(h part.Health) {
 func (l link) Go(fn func(context.Context)) {
 	p := l.part
 	p.shard.mu.Lock()
-	if p.work == nil && !p.released && !p.member.hurried() {
+	if p.work == nil && !p.released && !p.member.releasing() {
 		p.work = &work{part: p}
 	}
 	w := p.work
@@ -69,7 +70,7 @@ func (s *shard) close(m *member, p *partState) {
 	t, drain, reason := p.tenant(), cancelled, part.Shutdown
 	if e := m.exit; e != nil {
 		reason = e.reason
-		if p.Stage == part.Deliver && !m.hurried() {
+		if p.Stage == part.Deliver && !m.releasing() {
 			if e.drain == nil {
 				e.drain, e.endDrain = context.WithTimeout(s.table.ctx, s.table.config.DrainTimeout)
 			}

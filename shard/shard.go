@@ -20,15 +20,15 @@ type shard struct {
 	group *dispatch.Group
 	pool  *dispatch.Pool
 
-	mu      sync.RWMutex          // guards all below; never held while a part runs
-	wanted  map[string]*Namespace // whether or not this process owns the shard
-	members map[string]*member    // wanted while owned, plus those still leaving
-	specs   []*partSpec
-	owner   *ownership // nil unless owned
-	holds   int
-	hurried int             // members that a release has ended
-	drained []chan struct{} // closed once there is no hurried member and no hold
-	waiters []*waiter
+	mu        sync.RWMutex          // guards all below; never held while a part runs
+	wanted    map[string]*Namespace // whether or not this process owns the shard
+	members   map[string]*member    // wanted while owned, plus those still leaving
+	specs     []*partSpec
+	owner     *ownership // nil unless owned
+	holds     int
+	releasing int             // members that a release has ended
+	drained   []chan struct{} // closed once there is no releasing member and no hold
+	waiters   []*waiter
 
 	steps   []step // scratch space of the loop
 	effects []effect
@@ -120,8 +120,8 @@ func (s *shard) remove(m *member) {
 	if m.exit.endDrain != nil {
 		m.exit.endDrain()
 	}
-	if m.hurried() {
-		s.hurried--
+	if m.releasing() {
+		s.releasing--
 	}
 	delete(s.members, m.ns.Name)
 	s.notify(m)
@@ -132,7 +132,7 @@ func (s *shard) remove(m *member) {
 }
 
 func (s *shard) checkDrained() {
-	if s.hurried == 0 && s.holds == 0 {
+	if s.releasing == 0 && s.holds == 0 {
 		for _, done := range s.drained {
 			close(done)
 		}
@@ -165,16 +165,17 @@ func (s *shard) release(reason part.Reason, deadline time.Time) <-chan struct{} 
 		s.owner = nil
 	}
 	for name, m := range s.members {
-		if m.hurried() {
-			m.hasten(deadline)
+		if m.releasing() {
+			m.shortenDeadline(deadline)
 			continue
 		}
 		// A tenant whose label has come back must not be cleaned up on the way out.
-		if m.leave(reason); m.exit.reason == part.Deselected && s.wanted[name] != nil {
+		m.leave(reason)
+		if m.exit.reason == part.Deselected && s.wanted[name] != nil {
 			m.exit.reason = reason
 		}
 		m.exit.deadline = deadline
-		s.hurried++
+		s.releasing++
 		for _, p := range m.parts {
 			if p.call != nil && p.call.slot != nil {
 				p.call.evictSoon()
@@ -191,8 +192,8 @@ func (s *shard) release(reason part.Reason, deadline time.Time) <-chan struct{} 
 	return done
 }
 
-// hasten brings a hurried member's deadline forward, for the calls that are running too.
-func (m *member) hasten(deadline time.Time) {
+// shortenDeadline brings a releasing member's deadline forward, for the calls that are running too.
+func (m *member) shortenDeadline(deadline time.Time) {
 	if !deadline.Before(m.exit.deadline) {
 		return
 	}

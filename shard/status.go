@@ -60,7 +60,7 @@ const (
 )
 
 func (p *partState) stuck() bool {
-	return !p.stopped && (max(p.failures, p.crashes) >= stuckAfter || p.wedged || p.call != nil && p.call.overdue)
+	return !p.stopped && (max(p.failures, p.crashes) >= stuckAfter || p.reportsStuck || p.call != nil && p.call.overdue)
 }
 
 func (m *member) health() (degraded, stuck bool) {
@@ -155,7 +155,7 @@ func (t *Table) Entries() []leak.Entry {
 	for _, s := range t.shards {
 		s.mu.RLock()
 		for name, m := range s.members {
-			late := m.hurried() && !m.exit.deadline.After(now)
+			late := m.releasing() && !m.exit.deadline.After(now)
 			for _, p := range m.parts {
 				add := func(kind leak.Kind, count int, overdue bool) {
 					entries = append(entries, leak.Entry{Tenant: name, Owner: p.Name, Kind: kind, Count: count, Overdue: overdue})

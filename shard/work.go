@@ -14,18 +14,19 @@ const joinGrace = time.Second
 
 // work is the goroutines of one attempt at one part. The shard's lock guards it.
 type work struct {
-	part *partState
-	crew *crew // nil until the first goroutine or the end: most parts start none
+	part  *partState
+	group *workGroup // nil until the first goroutine or the end: most parts start none
 }
 
-type crew struct {
+// workGroup counts the goroutines of a work, and cancels them together.
+type workGroup struct {
 	ctx     context.Context
 	cancel  context.CancelFunc // nil if no goroutine was started
 	live    int
 	endedAt time.Time // no goroutine starts afterwards
 }
 
-func (w *work) ended() bool { return w.crew != nil && !w.crew.endedAt.IsZero() }
+func (w *work) ended() bool { return w.group != nil && !w.group.endedAt.IsZero() }
 
 // Go starts fn, unless the work has ended.
 func (w *work) Go(fn func(context.Context)) {
@@ -35,15 +36,15 @@ func (w *work) Go(fn func(context.Context)) {
 	if w.ended() {
 		return
 	}
-	if w.crew == nil {
-		w.crew = &crew{}
-		w.crew.ctx, w.crew.cancel = context.WithCancel(s.table.ctx)
+	if w.group == nil {
+		w.group = &workGroup{}
+		w.group.ctx, w.group.cancel = context.WithCancel(s.table.ctx)
 	}
-	w.crew.live++
+	w.group.live++
 	s.group.Go(func() {
 		var err error
 		defer func() { w.exited(err) }()
-		err = dispatch.Guard(w.crew.ctx, func(ctx context.Context) error {
+		err = dispatch.Guard(w.group.ctx, func(ctx context.Context) error {
 			fn(ctx)
 			return nil
 		})
@@ -55,7 +56,7 @@ func (w *work) exited(panicked error) {
 	s, m, p, now := w.part.shard, w.part.member, w.part, time.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	w.crew.live--
+	w.group.live--
 	if panicked != nil && !w.ended() && m.exit == nil && p.Resource == nil {
 		p.ready = false
 		p.crashes++
@@ -69,14 +70,14 @@ func (w *work) exited(panicked error) {
 
 func (w *work) end(now time.Time) {
 	switch {
-	case w.crew == nil:
-		w.crew = &crew{endedAt: now}
+	case w.group == nil:
+		w.group = &workGroup{endedAt: now}
 	case !w.ended():
-		w.crew.endedAt = now
-		w.crew.cancel()
+		w.group.endedAt = now
+		w.group.cancel()
 	}
 }
 
 func (w *work) graceEnd() time.Time {
-	return w.crew.endedAt.Add(min(joinGrace, w.part.shard.table.config.DrainTimeout/4))
+	return w.group.endedAt.Add(min(joinGrace, w.part.shard.table.config.DrainTimeout/4))
 }

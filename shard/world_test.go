@@ -52,7 +52,7 @@ type record struct {
 	failedStops     int
 	permanent       bool // the last failed Stop was
 	reason          part.Reason
-	hurried         bool
+	releasing       bool
 }
 
 type attempt struct{ succeeded, crashed bool }
@@ -61,7 +61,7 @@ func (r *record) ready() bool { return r.attempt != nil && r.attempt.succeeded &
 
 // finished says whether the guarantees allow the part to be left as it is.
 func (r *record) finished() bool {
-	givenUp := r.failedStops > 0 && (r.hurried || r.reason == part.Deleted && (r.permanent || r.failedStops >= 5))
+	givenUp := r.failedStops > 0 && (r.releasing || r.reason == part.Deleted && (r.permanent || r.failedStops >= 5))
 	return !r.busy && r.goroutines == 0 && (!r.tried || r.stops == 1 || givenUp)
 }
 

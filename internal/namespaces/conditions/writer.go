@@ -155,7 +155,8 @@ func (s *write) Run(*dispatch.Slot) {
 	from, err := w.sync(s.namespace)
 	w.mu.Lock()
 	s.busy, s.from = false, from
-	if s.failures++; err == nil {
+	s.failures++
+	if err == nil {
 		s.failures = 0
 	} else {
 		delay := w.budget.Delay(s.failures)
@@ -185,7 +186,8 @@ func (w *Writer) sync(namespace string) (outdated string, err error) {
 	}
 	ctx, cancel := context.WithTimeout(owned, writeTimeout)
 	defer cancel()
-	switch err = w.patch(ctx, namespace, record, d); {
+	err = w.patch(ctx, namespace, record, d)
+	switch {
 	case owned.Err() != nil:
 		return "", nil
 	case apierrors.IsConflict(err):

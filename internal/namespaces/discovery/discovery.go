@@ -150,7 +150,8 @@ func (d *Discovery) Unlist(name string) bool {
 	if !d.listed[name] {
 		return false
 	}
-	if delete(d.listed, name); d.records[name] == nil || !d.records[name].matches {
+	delete(d.listed, name)
+	if d.records[name] == nil || !d.records[name].matches {
 		d.table.Drop(name, part.Deselected)
 	}
 	return true
