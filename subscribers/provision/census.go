@@ -15,16 +15,19 @@ import (
 // census counts over the whole cluster, or each replica would find its own share of a sweep
 // small enough. A kind is left out if listing it fails in a way that is bearable.
 func (p *provisioner) census(ctx context.Context, kinds []*kind, bearable func(error) bool) (plan.Census, error) {
-	counts := map[string]int{}
+	census, counts := plan.Census{Strays: map[string]int{}}, map[string]int{}
 	for _, k := range kinds {
 		if manifest.HoldsData(k.gvk.GroupKind()) {
 			continue
 		}
-		if err := k.count(ctx, counts); err != nil && !bearable(err) {
+		switch err := k.count(ctx, counts); {
+		case err == nil, notServed(err):
+		case bearable(err):
+			census.Partial = true
+		default:
 			return plan.Census{}, err
 		}
 	}
-	census := plan.Census{Strays: map[string]int{}}
 	for namespace, count := range counts {
 		if p.manager.Standing(namespace).Selected {
 			census.Tenants++

@@ -17,8 +17,10 @@ import (
 const (
 	// examples is how many namespaces a log line names.
 	examples = 5
-	// paidFor is how long a delete that failed may be tried again without being counted again.
-	paidFor = time.Hour
+	// paidFor is how long a delete that failed may be sent again without being counted again.
+	// Until rememberedFor it is then tried as a dry run, and counted again once that passes.
+	paidFor       = time.Minute
+	rememberedFor = time.Hour
 )
 
 // gate puts plan.Gate in front of the writer, and the record behind it. What it remembers
@@ -49,7 +51,7 @@ func (g *gate) admit(ctx context.Context, w *writer, ready []plan.Step, later in
 	var unpaid []plan.Step
 	g.mu.Lock()
 	for _, step := range ready {
-		if time.Since(g.paid[step.Live.UID]) < paidFor {
+		if time.Since(g.paid[step.Live.UID]) < rememberedFor {
 			admitted = append(admitted, step)
 		} else {
 			unpaid = append(unpaid, step)
@@ -94,7 +96,13 @@ func (g *gate) admit(ctx context.Context, w *writer, ready []plan.Step, later in
 	return unpaid[:granted], hold, nil
 }
 
-// spent notes that a delete has been carried out.
+func (g *gate) lapsed(uid types.UID) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return time.Since(g.paid[uid]) >= paidFor
+}
+
+// spent notes that a delete has been carried out, or must be counted again.
 func (g *gate) spent(uid types.UID) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -144,7 +152,7 @@ func (g *gate) review() bool {
 	superseded := g.p.record.standing() != nil
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	maps.DeleteFunc(g.paid, func(_ types.UID, at time.Time) bool { return time.Since(at) >= paidFor })
+	maps.DeleteFunc(g.paid, func(_ types.UID, at time.Time) bool { return time.Since(at) >= 2*rememberedFor })
 	maps.DeleteFunc(g.held, func(namespace string, _ verdict) bool { return superseded || !g.p.manager.Standing(namespace).Owned })
 	byCause := map[plan.Cause][]string{}
 	for namespace, v := range g.held {

@@ -156,7 +156,7 @@ func (r *record) prepare(ctx context.Context, base *plan.Record, asks []ask) (dr
 	if !wins || config.Keep || base.Config.Tenants == config.Tenants && !base.Keeping {
 		return d, nil
 	}
-	census, err := r.p.census(ctx, r.p.kinds.all(), func(err error) bool { return isRefusal(err) || notServed(err) || r.failures+1 >= patience })
+	census, err := r.p.census(ctx, r.p.kinds.all(), func(err error) bool { return isRefusal(err) || r.failures+1 >= patience })
 	d.census = &census
 	return d, err
 }

@@ -131,7 +131,7 @@ func (s *sweeper) survey(ctx context.Context, kinds []*kind, strays map[string]b
 	for name := range strays {
 		if left[name].IsZero() && s.found[name].IsZero() && !p.manager.Standing(name).Member {
 			found = append(found, name)
-			due = due || r.Held[name].Count+r.Approved[name] == 0
+			due = due || r.Unsure || r.Held[name].Count+r.Approved[name] == 0
 		}
 	}
 	if due && !p.install.Keep {

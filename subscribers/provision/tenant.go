@@ -58,7 +58,8 @@ func (p *provisioner) remove(ctx context.Context, t tenantry.Tenant, reason tena
 	}
 	// Only a deselected tenant is retried for ever. What another leaves behind falls to the sweep.
 	if err == nil || reason == tenantry.Deleted {
-		p.members.release(t.Name, left)
+		// What left under a newer config was not ours to see.
+		p.members.release(t.Name, left && p.record.standing() == nil)
 		p.sweeper.wake()
 	}
 	return err
@@ -108,6 +109,9 @@ func (p *provisioner) settle(ctx context.Context, in *plan.Input, generation uin
 	in.Install, w.p = p.install, p
 	problems := p.kinds.gather(ctx, in, generation)
 	in.Want, in.Now = p.install.Render(w.of, p.kinds.namespaced), time.Now()
+	if approved := p.record.latest().ApprovedAt; approved.After(in.Since) {
+		in.Since = approved
+	}
 	w.joining = len(in.Have) == 0
 	if in.Situation == plan.Left || in.Situation == plan.Gone {
 		problems = append(problems, w.findUnlabelled(ctx, in)...)

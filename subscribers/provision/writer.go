@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
@@ -178,6 +179,9 @@ func (w *writer) Do(ctx context.Context, step plan.Step) (live *plan.Live, err e
 	switch step.Op {
 	case plan.Create, plan.Update:
 		if live, err = w.apply(ctx, step); err != nil {
+			if apierrors.IsForbidden(err) && slices.Contains(step.Fields, "aggregationRule") {
+				err = fmt.Errorf("changing or removing an aggregationRule needs the right to escalate clusterroles: %w", err)
+			}
 			return nil, fmt.Errorf("cannot apply %s: %w", step.Key, nameMissingBind(step.Object, err))
 		}
 		log.V(1).Info("Applied", "fields", step.Fields)
@@ -202,7 +206,7 @@ func (w *writer) note(step plan.Step, live *plan.Live) {
 	case k == nil:
 	case live == nil:
 		k.view.forget(step.Live)
-	case step.Op == plan.Create || step.Op == plan.Update:
+	case step.Settles():
 		k.view.learn(live.Settled(step.Want.Fingerprint))
 	default:
 		k.view.learn(live)
@@ -279,7 +283,13 @@ func (w *writer) setOwners(ctx context.Context, live *plan.Live, entries []metav
 
 // delete removes exactly the version that was judged. It returns the object if finalizers keep it.
 func (w *writer) delete(ctx context.Context, step plan.Step) (*plan.Live, error) {
+	// A delete that is refused for hours must neither use up the budget, nor slip past it in the end.
+	var dryRun []string
+	if w.p.gate.lapsed(step.Live.UID) {
+		dryRun = []string{metav1.DryRunAll}
+	}
 	body, err := json.Marshal(metav1.DeleteOptions{
+		DryRun:            dryRun,
 		TypeMeta:          metav1.TypeMeta{APIVersion: "v1", Kind: "DeleteOptions"},
 		Preconditions:     &metav1.Preconditions{UID: &step.Live.UID, ResourceVersion: &step.Live.ResourceVersion},
 		PropagationPolicy: new(metav1.DeletePropagationBackground),
@@ -292,6 +302,9 @@ func (w *writer) delete(ctx context.Context, step plan.Step) (*plan.Live, error)
 		return nil, err
 	}
 	w.p.gate.spent(step.Live.UID)
+	if dryRun != nil {
+		return nil, apierrors.NewConflict(schema.GroupResource{}, step.Name, errors.New("it must pass the gate again"))
+	}
 	if live == nil || !live.Deleting() || !live.Finalizers {
 		return nil, nil
 	}

@@ -25,7 +25,7 @@ var ruleReaders = map[string]func(t *Template, value string) error{
 		if err := readBool(t.Recreate, value); err != nil || !*t.Recreate || !HoldsData(t.GVK.GroupKind()) {
 			return err
 		}
-		return errors.New("storage is never deleted, so it cannot be recreated; remove the annotation")
+		return errors.New("what holds stored data is never deleted, so it cannot be recreated; remove the annotation")
 	},
 }
 

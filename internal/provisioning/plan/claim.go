@@ -23,6 +23,8 @@ type Claim struct {
 	generation int // of the record, as last seen
 	beat       int
 	beatAt     time.Time // when beat was first seen, or when it was last written
+	rival      time.Time // the record's RivalAt
+	rivalSeen  time.Time // when that last changed
 }
 
 // Wins reports whether Next would make config the newest, in place of another.
@@ -38,9 +40,12 @@ func (c Claim) Wins(r *Record, config Config, now time.Time) bool {
 	return false
 }
 
-// Next returns the standing after reading r, and changes r to match.
+// Next returns the standing after reading r, and changes r to match. It never compares two clocks.
 func (c Claim) Next(r *Record, config Config, now time.Time) Claim {
-	next := Claim{started: true, generation: r.Generation, beat: r.Beat, beatAt: c.beatAt}
+	next := Claim{started: true, generation: r.Generation, beat: r.Beat, beatAt: c.beatAt, rivalSeen: c.rivalSeen}
+	if !r.RivalAt.Equal(c.rival) {
+		next.rivalSeen = now
+	}
 	switch {
 	case c.Wins(r, config, now):
 		r.install(config, now)
@@ -49,13 +54,17 @@ func (c Claim) Next(r *Record, config Config, now time.Time) Claim {
 		if !c.Superseded || r.Beat != c.beat || r.Generation != c.generation {
 			next.beatAt = now
 		}
-		if now.Sub(r.RivalAt) >= announceEvery {
-			r.RivalAt = now.UTC()
+		if !c.Superseded || r.RivalAt.IsZero() || now.Sub(next.rivalSeen) >= announceEvery {
+			r.RivalAt, next.rivalSeen = now.UTC(), now
 		}
-	case now.Sub(r.RivalAt) < 2*announceEvery && now.Sub(c.beatAt) >= beatEvery:
+	case r.RivalAt.IsZero():
+	case now.Sub(next.rivalSeen) >= 2*announceEvery:
+		r.RivalAt = time.Time{}
+	case now.Sub(c.beatAt) >= beatEvery:
 		r.Beat++
 		next.beatAt = now
 	}
+	next.rival = r.RivalAt
 	return next
 }
 

@@ -11,7 +11,11 @@ import (
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
 
-const rbac = "rbac.authorization.k8s.io"
+const (
+	rbac = "rbac.authorization.k8s.io"
+	// rollingUpdate goes with its strategy's type, whoever has tuned it.
+	rollingUpdate = ".rollingUpdate"
+)
 
 // denying lists the fields whose absence is what denies. Left out of a manifest, they count as set to empty.
 var denying = map[schema.GroupKind][]string{
@@ -42,6 +46,9 @@ func compare(manager string, want *Want, live *Live, obstacles []string) (Step, 
 	case live.Kept:
 		step.Reason = "it was kept, and is wanted again"
 		unwanted.Insert(pathOf("metadata", "labels", manifest.KeptLabel))
+	case o.ours.Empty():
+		// Defaults cannot be told from additions until this apply has given the fields owners again.
+		step.Reason, step.unfinished = "somebody else has replaced it", true
 	case !sameConfig:
 		step.Reason = "the config or the Namespace has changed"
 	case len(drift) > 0, len(fields) > 0, entriesMissing:
@@ -52,12 +59,12 @@ func compare(manager string, want *Want, live *Live, obstacles []string) (Step, 
 	for _, field := range obstacles {
 		// A default can contradict a field that the manifest has only now set, and no apply removes a default.
 		names := strings.Split(field, ".")
-		if !has(obj, names) && has(have, names) && (!o.anyone(pathOf(names...)) || names[len(names)-1] == "rollingUpdate") {
+		if !has(obj, names) && has(have, names) && (!o.anyone(pathOf(names...)) || strings.HasSuffix(field, rollingUpdate)) {
 			unwanted.Insert(pathOf(names...))
-			step.Cleared = true
+			step.cleared = true
 		}
 	}
-	if !unwanted.Empty() {
+	if !unwanted.Empty() && len(entries) > 0 {
 		step.Seize = seize(entries, manager, obj.GetAPIVersion(), unwanted)
 	}
 	fields = slices.DeleteFunc(append(fields, changed(obj.Object, have.Object, o)...), func(path string) bool {

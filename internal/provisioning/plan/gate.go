@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -96,17 +97,20 @@ func (g Gate) Admit(r *Record, req Request, now time.Time) (granted int, hold Ho
 	return granted, hold
 }
 
-// objection is what holds a request, however much of the budget is left.
+// objection is what holds a request, however much of the budget is left. The causes that are
+// remembered only by their holds come first, so that a passing one never takes their place.
 func (g Gate) objection(r *Record, req Request) Cause {
 	switch limited := g.limit(r) != 0; {
-	case g.Empty && !g.Force:
-		return NoObjects
+	case r.Held[req.Namespace].Cause == OverBudget:
+		return OverBudget // the next hour must not finish what this one was kept from
 	case req.Unseen && !g.Force && r.holds(LargeSweep):
 		return LargeSweep
+	case g.Empty && !g.Force:
+		return NoObjects
 	case limited && r.Volatile:
 		return NotCountable
-	case r.Held[req.Namespace].Cause == OverBudget, limited && r.holds(OverBudget):
-		return OverBudget // the next hour must not finish what this one was kept from
+	case limited && r.holds(OverBudget):
+		return OverBudget
 	}
 	return ""
 }
@@ -143,25 +147,30 @@ func (g Gate) spend(r *Record, n int, now time.Time) int {
 type Census struct {
 	Tenants int            // namespaces that have some, and are selected
 	Strays  map[string]int // those that have some, and are not
+	Partial bool           // some kind could not be listed
 }
 
 // Survey brings r up to date with a census, and holds a sweep that looks like a typing
 // mistake. After a change of selector it must come before any tenant is provisioned, or
 // the wrongly chosen would count as tenants.
 func (g Gate) Survey(r *Record, c Census) {
-	maps.DeleteFunc(r.Held, func(ns string, hold Hold) bool { return hold.Cause == LargeSweep && c.Strays[ns] == 0 })
-	r.Keeping = g.Config.Keep || r.Keeping && len(c.Strays) > 0
+	// Without a whole verdict that was stored, the wrong ones may have been provisioned by now.
+	strict := r.Volatile || r.Unsure || c.Partial
+	r.Unsure = c.Partial
+	if !c.Partial {
+		maps.DeleteFunc(r.Held, func(ns string, hold Hold) bool { return hold.Cause == LargeSweep && c.Strays[ns] == 0 })
+		r.Keeping = g.Config.Keep || r.Keeping && len(c.Strays) > 0
+	}
 	gone, all := len(c.Strays), len(c.Strays)+c.Tenants
-	// Without a stored verdict, an earlier process may already have provisioned the wrong ones.
-	if g.Force || r.Keeping || gone <= smallSweep || 2*gone <= all && !r.Volatile {
+	if g.Force || r.Keeping || gone <= smallSweep || 2*gone <= all && !strict {
 		return
 	}
 	if !r.holds(LargeSweep) {
 		r.Suspicion = fmt.Sprintf("%d of the %d provisioned namespaces are no longer tenants", gone, all)
 	}
 	for _, ns := range slices.Sorted(maps.Keys(c.Strays)) {
-		if r.Approved[ns] == 0 && r.Held[ns].Count == 0 {
-			r.hold(ns, Hold{c.Strays[ns], LargeSweep})
+		if hold := r.Held[ns]; r.Approved[ns] == 0 && hold.Cause != OverBudget {
+			r.hold(ns, Hold{cmp.Or(hold.Count, c.Strays[ns]), LargeSweep})
 		}
 	}
 }

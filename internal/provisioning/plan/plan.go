@@ -44,11 +44,12 @@ type Input struct {
 	// Blind are the wanted kinds whose objects cannot be listed. True if the server does not know the kind.
 	Blind map[schema.GroupKind]bool
 
-	// What the server has said of earlier updates.
-	Obstacles map[Key][]string // fields that must not be there
-	Frozen    map[Key][]string // fields that cannot change
+	// What Settle has learned from earlier steps.
+	obstacles map[Key][]string // fields that must not be there
+	frozen    map[Key][]string // fields that cannot change
+	failed    map[Key]bool
 
-	Since time.Time // when the namespace was first found to have something to delete
+	Since time.Time // when the namespace was first found to have something to delete, or that was approved
 	Now   time.Time
 }
 
@@ -165,12 +166,12 @@ func (p *Plan) ensure(in *Input, want *Want) {
 }
 
 func (p *Plan) update(in *Input, want *Want, live *Live) {
-	step, due := compare(in.Install.Name, want, live, in.Obstacles[want.Key])
+	step, due := compare(in.Install.Name, want, live, in.obstacles[want.Key])
 	if !due {
 		p.Settled = append(p.Settled, want)
 		return
 	}
-	if fields := in.Frozen[want.Key]; len(fields) > 0 {
+	if fields := in.frozen[want.Key]; len(fields) > 0 {
 		step.Op, step.Reason = Recreate, strings.Join(fields, ", ")+" cannot be changed in place"
 		if veto := vetoRecreate(want, live); veto != "" {
 			p.problem(want.Key, Standing, "%s stays as it is: %s, and %s", want.Key, step.Reason, veto)
@@ -207,12 +208,9 @@ func (in *Input) discard(live *Live) (step Step, due bool) {
 func (in *Input) finalizing(leftovers []*Live) string {
 	for _, live := range leftovers {
 		step, due := in.discard(live)
-		doomed := live.Deleting() || due && step.Op == Delete
-		since := in.Since
-		if live.Deleting() {
-			since = live.DeletedAt
-		}
-		if doomed && live.Finalizers && !isRight(live.Kind) && in.Now.Sub(since) < RightsWait {
+		awaited := live.Deleting() && in.Now.Sub(live.DeletedAt) < RightsWait ||
+			due && step.Op == Delete && (!in.failed[live.Key] || in.Now.Sub(in.Since) < RightsWait)
+		if awaited && live.Finalizers && !isRight(live.Kind) {
 			return "the finalizers of " + live.Key.String()
 		}
 	}

@@ -39,6 +39,8 @@ type Record struct {
 
 	// Keeping lasts from a config that keeps objects until all that left under it is released.
 	Keeping bool `json:"keeping,omitempty"`
+	// Unsure means that the last census missed a kind.
+	Unsure bool `json:"unsure,omitempty"`
 	// EarlierLimit is the MaxDeletes of a config whose successor may have been cut short.
 	EarlierLimit int       `json:"earlierLimit,omitempty"`
 	EarlierUntil time.Time `json:"earlierUntil,omitzero"`

@@ -81,7 +81,7 @@ func vetoRecreate(want *Want, live *Live) string {
 		return "recreating it would delete its claims; " + ways
 	case !tabled || want.Kind == manifest.StatefulSet:
 		return "recreating it could lose what its manifest does not describe; " + ways
-	case live.Shared && (want.Kind == manifest.Secret || want.Kind == manifest.ConfigMap):
+	case (live.Shared || !live.Ours) && (want.Kind == manifest.Secret || want.Kind == manifest.ConfigMap):
 		return "recreating it would lose the fields that others have added; " + ways
 	}
 	return ""

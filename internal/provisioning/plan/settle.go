@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,6 +18,8 @@ const attempts = 4
 
 // ErrStop is wrapped by an error of a Cluster that ends all work on the namespace for now.
 var ErrStop = errors.New("nothing more is written")
+
+var errUnmakeable = errors.New("undo the change, or clear what is in the way of a new one")
 
 // A Cluster is the world outside, for one namespace.
 type Cluster interface {
@@ -53,14 +56,15 @@ type run struct {
 // fails holds up no other, except the prunes of its kind. It keeps in.Have up to date.
 func Settle(ctx context.Context, in *Input, cluster Cluster) Outcome {
 	r := &run{in: in, cluster: cluster, tries: map[Key]int{}}
-	in.Obstacles, in.Frozen = map[Key][]string{}, map[Key][]string{}
+	in.obstacles, in.frozen = map[Key][]string{}, map[Key][]string{}
+	in.failed = map[Key]bool{}
 	r.complete(ctx)
 	for {
 		p := Make(in)
 		var writes, deletes []Step
 		later := 0
 		for _, step := range p.Steps {
-			switch skip := step.Waits || r.hasFailed(step.Key); {
+			switch skip := step.Waits || in.failed[step.Key]; {
 			case skip && step.Deletes():
 				later++
 			case skip:
@@ -114,7 +118,7 @@ func (r *run) see(key Key, live *Live) {
 	} else {
 		r.in.Have[key] = live
 	}
-	delete(r.in.Frozen, key)
+	delete(r.in.frozen, key)
 }
 
 func (r *run) admit(ctx context.Context, deletes []Step, later int) []Step {
@@ -142,8 +146,7 @@ func (r *run) take(ctx context.Context, step Step) {
 	live, err := r.cluster.Do(ctx, step)
 	causes := Refused(step.Key, err)
 	switch {
-	case err == nil && (step.Op == Create || step.Op == Update):
-		// Whatever defaults and webhooks have made of it, applying again would make the same.
+	case err == nil && step.Settles():
 		r.see(step.Key, live.Settled(step.Want.Fingerprint))
 		return
 	case err == nil:
@@ -169,15 +172,15 @@ func (r *run) learn(ctx context.Context, step Step, causes []metav1.StatusCause,
 			return err
 		}
 	}
-	if _, asked := r.in.Obstacles[step.Key]; !asked {
+	if _, asked := r.in.obstacles[step.Key]; !asked {
 		var obstacles []string
 		for _, cause := range causes {
-			if cause.Type == metav1.CauseTypeForbidden {
+			if cause.Type == metav1.CauseTypeForbidden || strings.HasSuffix(cause.Field, rollingUpdate) {
 				obstacles = append(obstacles, cause.Field)
 			}
 		}
-		r.in.Obstacles[step.Key] = obstacles
-		if retry, _ := compare(r.in.Install.Name, step.Want, r.in.Have[step.Key], obstacles); retry.Cleared {
+		r.in.obstacles[step.Key] = obstacles
+		if retry, _ := compare(r.in.Install.Name, step.Want, r.in.Have[step.Key], obstacles); retry.cleared {
 			return nil
 		}
 	}
@@ -191,9 +194,9 @@ func (r *run) learn(ctx context.Context, step Step, causes []metav1.StatusCause,
 	case len(Refused(step.Key, err)) > 0:
 		return err
 	case err != nil && vetoRecreate(step.Want, step.Live) == "":
-		return fmt.Errorf("%s stays as it is: %v cannot be changed in place, and the server would not take a new one: %w", step.Key, fields, err)
+		return fmt.Errorf("%s stays as it is: %s cannot be changed in place; %w: %w", step.Key, strings.Join(fields, ", "), errUnmakeable, err)
 	}
-	r.in.Frozen[step.Key] = fields
+	r.in.frozen[step.Key] = fields
 	return nil
 }
 
@@ -203,14 +206,10 @@ func (r *run) fail(step Step, err error) {
 		return
 	}
 	severity := Failing
-	if step.Want == nil {
+	if step.Want == nil || errors.Is(err, errUnmakeable) {
 		severity = Flawed
 	}
-	r.failed = append(r.failed, Problem{step.Key, severity, err})
-}
-
-func (r *run) hasFailed(key Key) bool {
-	return slices.ContainsFunc(r.failed, func(p Problem) bool { return p.Key == key })
+	r.failed, r.in.failed[step.Key] = append(r.failed, Problem{step.Key, severity, err}), true
 }
 
 func (r *run) finish(p Plan) Outcome {

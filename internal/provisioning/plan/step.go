@@ -35,12 +35,18 @@ type Step struct {
 	Object *unstructured.Unstructured // to apply
 	// Seize is the managedFields to store before the apply, if it must remove fields that are not ours.
 	Seize []metav1.ManagedFieldsEntry
-	// Cleared means that Seize covers a default which the server found to be in the way.
-	Cleared bool
+	// cleared means that Seize covers a default which the server found to be in the way.
+	cleared bool
+	// unfinished means that the result must be compared again.
+	unfinished bool
 }
 
 // Deletes reports whether the step must pass the gate.
 func (s Step) Deletes() bool { return s.Op == Delete || s.Op == Recreate }
+
+// Settles reports whether the step's result is what is wanted. Whatever defaults and webhooks
+// have made of it, applying again would make the same.
+func (s Step) Settles() bool { return (s.Op == Create || s.Op == Update) && !s.unfinished }
 
 // ReleasePatch returns the merge patch of a release. An apply would take our fields along with our marks.
 func (s Step) ReleasePatch(install string) []byte {
