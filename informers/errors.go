@@ -1,10 +1,14 @@
 package informers
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/tenantry/tenantry/informers/internal/store"
+)
 
 // The errors of a read. Package tenantry documents them.
 var (
-	ErrNotTenant = errors.New("not a tenant")
-	ErrNotSynced = errors.New("not synced yet")
+	ErrNotTenant = store.ErrNotTenant
+	ErrNotSynced = store.ErrNotSynced
 	ErrClosed    = errors.New("the view is closed")
 )

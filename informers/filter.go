@@ -10,18 +10,13 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
+
+	"github.com/tenantry/tenantry/informers/internal/store"
 )
-
-// filter narrows a view in the process. An object must pass every test.
-type filter []func(Object) bool
-
-func (f filter) matches(o Object) bool {
-	return !slices.ContainsFunc(f, func(passes func(Object) bool) bool { return !passes(o) })
-}
 
 // narrow returns f with two more selectors. Unlike the server, it can select on
 // any field that holds a string, a number or a boolean.
-func (f filter) narrow(k *kind, labelSelector, fieldSelector string) (filter, error) {
+func narrow(f store.Filter, k *kind, labelSelector, fieldSelector string) (store.Filter, error) {
 	byLabel, err := labels.Parse(labelSelector)
 	if err != nil {
 		return nil, fmt.Errorf("bad label selector %q: %w", labelSelector, err)
@@ -32,22 +27,22 @@ func (f filter) narrow(k *kind, labelSelector, fieldSelector string) (filter, er
 	}
 	f = slices.Clone(f)
 	if !byLabel.Empty() {
-		f = append(f, func(o Object) bool { return byLabel.Matches(labels.Set(o.GetLabels())) })
+		f = append(f, func(o store.Object) bool { return byLabel.Matches(labels.Set(o.GetLabels())) })
 	}
 	for _, r := range byField.Requirements() {
 		read, err := fieldReader(k.goType, strings.Split(r.Field, "."))
 		if err != nil {
 			return nil, fmt.Errorf("bad field selector %q: %w", fieldSelector, err)
 		}
-		f = append(f, func(o Object) bool { return (read(o) == r.Value) == (r.Operator != selection.NotEquals) })
+		f = append(f, func(o store.Object) bool { return (read(o) == r.Value) == (r.Operator != selection.NotEquals) })
 	}
 	return f, nil
 }
 
 // fieldReader returns a function that gives a field as text, or "" if it is absent.
-func fieldReader(t reflect.Type, path []string) (func(Object) string, error) {
+func fieldReader(t reflect.Type, path []string) (func(store.Object) string, error) {
 	if t == reflect.TypeFor[unstructured.Unstructured]() {
-		return func(o Object) string {
+		return func(o store.Object) string {
 			u, _ := o.(*unstructured.Unstructured)
 			if value, _, _ := unstructured.NestedFieldNoCopy(u.Object, path...); value != nil {
 				return fmt.Sprint(value)
@@ -66,9 +61,10 @@ func fieldReader(t reflect.Type, path []string) (func(Object) string, error) {
 	if kind := t.Kind(); kind != reflect.String && kind > reflect.Float64 {
 		return nil, fmt.Errorf("%s is not a string, a number or a boolean", strings.Join(path, "."))
 	}
-	return func(o Object) string {
+	return func(o store.Object) string {
 		value, err := reflect.ValueOf(o).Elem().FieldByIndexErr(index)
-		switch value = reflect.Indirect(value); {
+		value = reflect.Indirect(value)
+		switch {
 		case err != nil || !value.IsValid():
 			return ""
 		case value.Kind() == reflect.String:

@@ -9,22 +9,27 @@ import (
 	"sync/atomic"
 
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/tenantry/tenantry/informers/internal/deliver"
+	"github.com/tenantry/tenantry/informers/internal/receive"
+	"github.com/tenantry/tenantry/informers/internal/store"
 )
 
 var errReadOnly = errors.New("the store is shared with other views and follows the server alone; write to the API instead")
 
-// indexer is a cache.Indexer over the buckets that a lens covers.
+// indexer is a cache.Indexer over the buckets of all tenants, or of one membership.
 type indexer[T Object] struct {
 	view      *View[T]
-	lens      *lens[T]
-	namespace string // of a one-tenant informer
+	reader    *store.Reader[T, deliver.Queue[T]]
+	only      *bucket[T] // nil for every tenant
+	namespace string     // of a one-tenant informer
 	bookmark  atomic.Uint64
 }
 
 // buckets returns the synced buckets that it covers, or only that of a namespace.
 func (x *indexer[T]) buckets(namespace string) []*bucket[T] {
 	if namespace == "" && x.namespace == "" && !x.view.closed.Load() {
-		return x.view.source.syncedBuckets()
+		return x.view.source.store.SyncedBuckets()
 	}
 	if namespace == "" {
 		namespace = x.namespace
@@ -37,7 +42,7 @@ func (x *indexer[T]) buckets(namespace string) []*bucket[T] {
 
 func (x *indexer[T]) bucket(namespace string) (*bucket[T], error) {
 	b, err := x.view.bucket(namespace)
-	if x.namespace != "" && (namespace != x.namespace || err == nil && b != x.lens.only) {
+	if x.namespace != "" && (namespace != x.namespace || err == nil && b != x.only) {
 		return nil, fmt.Errorf("cannot read namespace %q from the informer of one membership of %q: %w", namespace, x.namespace, ErrNotTenant)
 	}
 	return b, err
@@ -45,60 +50,35 @@ func (x *indexer[T]) bucket(namespace string) (*bucket[T], error) {
 
 func keyOf(namespace, name string) string { return cache.NewObjectName(namespace, name).String() }
 
-// emit passes on the object of each row, or of each item if the rows have none.
-func (x *indexer[T]) emit(b *bucket[T], rows map[string]*row[T], visit func(namespace, name string, object any)) {
-	for name, r := range rows {
-		object := r.transformed
-		if object == nil {
-			object = x.lens.show(&optics{}, r.item)
-		}
-		if object != nil {
-			visit(b.name, name, object)
-		}
-	}
-}
-
-func (x *indexer[T]) scan(buckets []*bucket[T], visit func(namespace, name string, object any)) {
+func (x *indexer[T]) scan(buckets []*bucket[T], visit store.Visitor) {
 	for _, b := range buckets {
-		if o := x.lens.optics.Load(); o.transform == nil {
-			items, _, _ := b.items()
-			for _, n := range items {
-				if object := x.lens.show(o, n.item); object != nil {
-					visit(b.name, n.name, object)
-				}
-			}
-			continue
-		}
-		var rows map[string]*row[T]
-		x.lens.read(b, func(p *projection[T]) { rows = maps.Clone(p.rows) })
-		x.emit(b, rows, visit)
+		x.reader.Scan(b, visit)
 	}
 }
 
-func (x *indexer[T]) search(index string, values []string, visit func(namespace, name string, object any)) error {
+func (x *indexer[T]) search(index string, values []string, visit store.Visitor) error {
 	if index == cache.NamespaceIndex {
 		for _, namespace := range values {
-			if (namespace == "") == x.view.source.clusterScoped.Load() {
+			if (namespace == "") == x.view.source.receiver.ClusterScoped() {
 				x.scan(x.buckets(namespace), visit)
 			}
 		}
 		return nil
 	}
-	if err := x.lens.checkIndex(index); err != nil {
+	if err := x.reader.CheckIndex(index); err != nil {
 		return err
 	}
 	for _, b := range x.buckets("") {
-		rows, _, _ := x.lens.lookUp(b, index, values...)
-		x.emit(b, rows, visit)
+		x.reader.Search(b, index, values, visit)
 	}
 	return nil
 }
 
-func objectsInto(all *[]any) func(string, string, any) {
+func objectsInto(all *[]any) store.Visitor {
 	return func(_, _ string, object any) { *all = append(*all, object) }
 }
 
-func keysInto(all *[]string) func(string, string, any) {
+func keysInto(all *[]string) store.Visitor {
 	return func(namespace, name string, _ any) { *all = append(*all, keyOf(namespace, name)) }
 }
 
@@ -130,31 +110,22 @@ func (x *indexer[T]) GetByKey(key string) (item any, exists bool, err error) {
 		return nil, false, err
 	}
 	b, err := x.bucket(namespace)
-	if err != nil || b.name != namespace {
+	if err != nil || b.Name() != namespace {
 		return nil, false, err
 	}
-	b.stripe.mu.RLock()
-	it, err := x.view.itemIn(b, name)
-	b.stripe.mu.RUnlock()
+	it, err := b.Get(name)
+	err = x.view.orClosed(err)
 	if err != nil {
 		return nil, false, x.view.unavailable(namespace, err)
 	}
-	if o := x.lens.optics.Load(); o.transform == nil {
-		item = x.lens.show(o, it)
-	} else {
-		x.lens.read(b, func(p *projection[T]) {
-			if r := p.rows[name]; r != nil {
-				item = r.transformed
-			}
-		})
-	}
+	item = x.reader.Show(b, name, it)
 	return item, item != nil, nil
 }
 
 func (x *indexer[T]) Index(index string, object any) ([]any, error) {
 	indexFunc := x.GetIndexers()[index]
 	if indexFunc == nil {
-		return nil, x.lens.checkIndex(index)
+		return nil, x.reader.CheckIndex(index)
 	}
 	values, err := indexFunc(object)
 	if err != nil {
@@ -184,13 +155,7 @@ func (x *indexer[T]) ListIndexFuncValues(index string) []string {
 		x.scan(x.buckets(""), func(namespace, _ string, _ any) { values[namespace] = true })
 	} else {
 		for _, b := range x.buckets("") {
-			x.lens.read(b, func(p *projection[T]) {
-				for key := range p.index {
-					if key.index == index {
-						values[key.value] = true
-					}
-				}
-			})
+			x.reader.IndexValues(b, index, values)
 		}
 	}
 	return slices.Sorted(maps.Keys(values))
@@ -198,20 +163,20 @@ func (x *indexer[T]) ListIndexFuncValues(index string) []string {
 
 func (x *indexer[T]) GetIndexers() cache.Indexers {
 	all := cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}
-	maps.Copy(all, x.lens.optics.Load().indexers)
+	maps.Copy(all, x.reader.Indexers())
 	return all
 }
 
-func (x *indexer[T]) AddIndexers(indexers cache.Indexers) error { return x.lens.addIndexers(indexers) }
+func (x *indexer[T]) AddIndexers(indexers cache.Indexers) error {
+	return x.reader.AddIndexers(indexers)
+}
 
 // LastStoreSyncResourceVersion is the newest version seen of any covered tenant.
 // Where tenants have a watch each, the others may be behind it.
 func (x *indexer[T]) LastStoreSyncResourceVersion() string {
 	newest := x.bookmark.Load()
 	for _, b := range x.buckets("") {
-		b.stripe.mu.RLock()
-		newest = max(newest, b.version)
-		b.stripe.mu.RUnlock()
+		newest = max(newest, b.Version())
 	}
 	if newest == 0 {
 		return ""
@@ -220,7 +185,7 @@ func (x *indexer[T]) LastStoreSyncResourceVersion() string {
 }
 
 func (x *indexer[T]) Bookmark(resourceVersion string) {
-	if version, ordered := parseVersion(resourceVersion); ordered {
+	if version, ordered := receive.ParseVersion(resourceVersion); ordered {
 		x.bookmark.Store(version)
 	}
 }

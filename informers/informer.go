@@ -10,6 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/tenantry/tenantry/internal/lifecycle"
 )
 
 var errStarted = errors.New("the informer has already started")
@@ -45,18 +47,18 @@ func (v *View[T]) InformerIn(namespace string) cache.SharedIndexInformer {
 	if namespace == "" {
 		return v.Informer()
 	}
-	return v.informerFor(namespace, v.source.find(namespace))
+	return v.informerFor(namespace, v.source.store.Find(namespace))
 }
 
 func (v *View[T]) informerFor(namespace string, only *bucket[T]) *informer[T] {
 	s := v.source
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if i := v.informers[namespace]; i != nil && i.lens.only == only && !i.IsStopped() {
+	if i := v.informers[namespace]; i != nil && i.only == only && !i.IsStopped() {
 		return i
 	}
 	i := &informer[T]{
-		indexer: indexer[T]{view: v, lens: newLens(s, v.lens.filter, only), namespace: namespace},
+		indexer: indexer[T]{view: v, reader: s.newReader(v.filter, only), only: only, namespace: namespace},
 		synced:  checker{s.name, s.synced}, stopped: make(chan struct{}), listeners: map[*listener[T]]struct{}{},
 	}
 	i.mu.Lock()
@@ -64,8 +66,9 @@ func (v *View[T]) informerFor(namespace string, only *bucket[T]) *informer[T] {
 	alive := !v.closed.Load()
 	if namespace != "" {
 		i.synced = checker{name: s.name + " in " + namespace}
-		if alive = alive && only != nil; alive {
-			i.synced.done, alive = only.follow(i.stop)
+		alive = alive && only != nil
+		if alive {
+			i.synced.done, alive = only.Notify(i.stop)
 		}
 	} else if alive {
 		alive = s.env.Services.Go(func(ctx context.Context) {
@@ -78,7 +81,7 @@ func (v *View[T]) informerFor(namespace string, only *bucket[T]) *informer[T] {
 		return i
 	}
 	v.informers[namespace] = i
-	i.releases = append(i.releases, v.own(i.stop), i.lens.discard, func() {
+	i.releases = append(i.releases, v.own(i.stop), i.reader.Discard, func() {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		if v.informers[namespace] == i {
@@ -86,28 +89,6 @@ func (v *View[T]) informerFor(namespace string, only *bucket[T]) *informer[T] {
 		}
 	})
 	return i
-}
-
-// follow returns a channel that closes when the bucket has synced, and has
-// onClose called when its tenant leaves. ok is false if it already has.
-func (b *bucket[T]) follow(onClose func()) (synced <-chan struct{}, ok bool) {
-	b.stripe.mu.Lock()
-	defer b.stripe.mu.Unlock()
-	if b.closed {
-		return nil, false
-	}
-	f := follower{make(chan struct{}), onClose}
-	more := b.extend()
-	if more.followers = append(more.followers, f); b.synced {
-		close(f.synced)
-	}
-	return f.synced, true
-}
-
-// follower is an informer of one bucket.
-type follower struct {
-	synced  chan struct{}
-	onClose func()
 }
 
 // stop ends the handlers without waiting for them.
@@ -122,7 +103,7 @@ func (i *informer[T]) stop() {
 	i.releases = nil
 	i.mu.Unlock()
 	for _, l := range listeners {
-		l.registration.close()
+		l.registration.Close()
 	}
 	for _, release := range releases {
 		release()
@@ -151,8 +132,8 @@ func (i *informer[T]) RunWithContext(ctx context.Context) {
 	}
 }
 
-func (i *informer[T]) IsStopped() bool                     { return isClosed(i.stopped) }
-func (i *informer[T]) HasSynced() bool                     { return isClosed(i.synced.done) }
+func (i *informer[T]) IsStopped() bool                     { return lifecycle.Closed(i.stopped) }
+func (i *informer[T]) HasSynced() bool                     { return lifecycle.Closed(i.synced.done) }
 func (i *informer[T]) HasSyncedChecker() cache.DoneChecker { return i.synced }
 func (i *informer[T]) GetStore() cache.Store               { return &i.indexer }
 func (i *informer[T]) GetIndexer() cache.Indexer           { return &i.indexer }
@@ -172,10 +153,7 @@ func (i *informer[T]) SetTransform(transform cache.TransformFunc) error {
 	if i.running {
 		return errStarted
 	}
-	return i.lens.change(func(o *optics) error {
-		o.transform = transform
-		return nil
-	})
+	return i.reader.SetTransform(transform)
 }
 
 func (i *informer[T]) SetWatchErrorHandler(handler cache.WatchErrorHandler) error {
@@ -189,7 +167,7 @@ func (i *informer[T]) SetWatchErrorHandlerWithContext(handler cache.WatchErrorHa
 		return errStarted
 	}
 	if i.onError == nil {
-		i.releases = append(i.releases, i.view.source.onFailure(i.failed))
+		i.releases = append(i.releases, i.view.source.receiver.OnFailure(i.failed))
 	}
 	i.onError = handler
 	return nil

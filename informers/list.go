@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/tenantry/tenantry/informers/internal/store"
 	"github.com/tenantry/tenantry/internal/kube/feed"
-	"github.com/tenantry/tenantry/internal/kube/podspec"
 	"github.com/tenantry/tenantry/internal/kube/wire"
 )
 
@@ -17,17 +17,18 @@ func List[T Object](ctx context.Context, env *Env, namespace string, o Options) 
 	if err != nil {
 		return nil, fmt.Errorf("tenantry: cannot list %s: %w", reflect.TypeFor[T](), err)
 	}
-	s := &source[T]{kind: k, name: k.name()}
-	if s.resource, err = env.Feeds.Client.Resolve(ctx, k.GVK); err != nil {
+	query, codec := k.query(k.name()), newCodec[T](k)
+	query.Resource, err = env.Feeds.Client.Resolve(ctx, k.GVK)
+	if err != nil {
 		return nil, err
 	}
-	if !s.resource.Namespaced {
-		namespace = ""
+	if query.Resource.Namespaced {
+		query.Namespace = namespace
 	}
 	var l *listing[T]
 	for retry := new(feed.Retry); ; retry.Note(err) {
-		err = env.Feeds.List(ctx, s.query(namespace), retry, func() feed.Load {
-			l = &listing[T]{source: s}
+		err = env.Feeds.List(ctx, query, retry, func() feed.Load {
+			l = &listing[T]{codec: codec}
 			return l
 		})
 		if err == nil {
@@ -41,18 +42,15 @@ func List[T Object](ctx context.Context, env *Env, namespace string, o Options) 
 }
 
 type listing[T Object] struct {
-	source  *source[T]
+	codec   *store.Codec[T]
 	objects []T
 	err     error
 }
 
 func (l *listing[T]) Add(o *wire.Object) {
-	if !l.source.kind.KeepManagedFields {
-		o.Trim()
-	}
-	object, err := l.source.decode(o.Format, o.Raw, &podspec.Decoder{})
+	object, err := l.codec.Decode(o)
 	if err != nil {
-		l.err = fmt.Errorf("cannot decode a %s: %w", l.source.kind.GVK.Kind, err)
+		l.err = fmt.Errorf("cannot decode a %s: %w", l.codec.GVK.Kind, err)
 		return
 	}
 	l.objects = append(l.objects, object)

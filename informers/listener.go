@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/tenantry/tenantry/informers/internal/deliver"
+	"github.com/tenantry/tenantry/internal/lifecycle"
 )
 
 // minResync is client-go's own lower bound.
@@ -14,17 +17,17 @@ const minResync = time.Second
 
 // listener is one client-go handler of an informer, and its registration.
 type listener[T Object] struct {
-	registration *registration[T]
+	registration *deliver.Registration[T]
 }
 
-func (l *listener[T]) HasSynced() bool { return isClosed(l.registration.synced) }
+func (l *listener[T]) HasSynced() bool { return lifecycle.Closed(l.registration.Synced()) }
 
 func (l *listener[T]) HasSyncedChecker() cache.DoneChecker {
-	return checker{l.registration.name, l.registration.synced}
+	return checker{l.registration.Name, l.registration.Synced()}
 }
 
 // ShutdownChan is what cache.ShutDownEventHandler waits for.
-func (l *listener[T]) ShutdownChan() <-chan struct{} { return l.registration.done }
+func (l *listener[T]) ShutdownChan() <-chan struct{} { return l.registration.Done() }
 
 type deletingHandler struct{ cache.ResourceEventHandler }
 
@@ -47,23 +50,25 @@ func (i *informer[T]) AddEventHandlerWithOptions(handler cache.ResourceEventHand
 	}
 	s := i.view.source
 	_, deleteOnLeave := handler.(deletingHandler)
-	r := &registration[T]{name: "informer/" + s.name, serial: true, only: i.lens.only, deleteOnLeave: deleteOnLeave, log: options.Logger}
-	r.deliver = func(_ context.Context, d delta[T]) (hidden bool, err error) { return i.deliver(handler, d), nil }
+	h := deliver.Handler[T]{Name: "informer/" + s.name, Serial: true, Only: i.only, DeleteOnLeave: deleteOnLeave, Log: options.Logger}
+	h.Deliver = func(_ context.Context, d deliver.Delta[T]) (hidden bool, err error) {
+		return i.deliver(handler, d), nil
+	}
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if i.IsStopped() {
 		return nil, fmt.Errorf("cannot add a handler: the informer of %s has stopped", i.synced.name)
 	}
-	s.register(r)
-	if r.only == nil {
+	r := s.handlers.Register(h)
+	if i.only == nil {
 		s.env.Services.Go(func(ctx context.Context) {
-			if await(ctx, s.synced) && s.env.Table.Await(ctx, s.handlers) {
-				r.endListing()
+			if await(ctx, s.synced) && s.env.Table.Await(ctx, s.handlersPart) {
+				r.EndListing()
 			}
 		})
 	}
 	if options.ResyncPeriod != nil && *options.ResyncPeriod > 0 {
-		r.resyncEvery(max(*options.ResyncPeriod, minResync))
+		r.ResyncEvery(max(*options.ResyncPeriod, minResync))
 	}
 	l := &listener[T]{r}
 	i.listeners[l] = struct{}{}
@@ -72,17 +77,16 @@ func (i *informer[T]) AddEventHandlerWithOptions(handler cache.ResourceEventHand
 
 // deliver never sends a DeletedFinalStateUnknown: the last known object is
 // always at hand, and many handlers panic on the wrapper.
-func (i *informer[T]) deliver(handler cache.ResourceEventHandler, d delta[T]) (hidden bool) {
-	o := i.lens.optics.Load()
-	old, now := i.lens.show(o, d.old), i.lens.show(o, d.now)
+func (i *informer[T]) deliver(handler cache.ResourceEventHandler, d deliver.Delta[T]) (hidden bool) {
+	old, now := i.reader.ShowChange(d.Old, d.Now)
 	switch {
-	case old == nil && (d.deleted || now == nil):
+	case old == nil && (d.Deleted || now == nil):
 	case old == nil:
-		handler.OnAdd(now, d.initial)
+		handler.OnAdd(now, d.Initial)
 	case now == nil:
 		handler.OnDelete(old)
-		return !d.deleted
-	case d.deleted:
+		return !d.Deleted
+	case d.Deleted:
 		handler.OnDelete(now)
 	default:
 		handler.OnUpdate(old, now)
@@ -100,29 +104,7 @@ func (i *informer[T]) RemoveEventHandler(handle cache.ResourceEventHandlerRegist
 	delete(i.listeners, l)
 	i.mu.Unlock()
 	if ours {
-		l.registration.close()
+		l.registration.Close()
 	}
 	return nil
-}
-
-// resyncEvery replays the cache to the handler, as updates from each object to itself.
-func (r *registration[T]) resyncEvery(period time.Duration) {
-	r.source.mu.Lock()
-	defer r.source.mu.Unlock()
-	if isClosed(r.closing) {
-		return
-	}
-	r.resync = time.AfterFunc(period, func() {
-		r.source.eachOf(r.only, func(b *bucket[T]) {
-			if b.audience == nil || b.draining || isClosed(r.closing) {
-				return
-			}
-			for name, it := range b.objects.all() {
-				if box := b.mailbox(r); box.changes.get(name) == nil {
-					box.put(name, it, it, false)
-				}
-			}
-		})
-		r.resyncEvery(period)
-	})
 }

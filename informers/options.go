@@ -1,5 +1,3 @@
-// Package informers serves tenants' objects from shared, filtered watches.
-// Programs use it through package tenantry.
 package informers
 
 import (
@@ -16,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/tenantry/tenantry/informers/internal/store"
 	"github.com/tenantry/tenantry/internal/kube/feed"
 	"github.com/tenantry/tenantry/internal/kube/wire"
 )
@@ -118,6 +117,19 @@ func (k *kind) findGVK(scheme *runtime.Scheme, example Object) error {
 func (k *kind) newObject() Object {
 	object, _ := reflect.TypeAssert[Object](reflect.New(k.goType))
 	return object
+}
+
+func newCodec[T Object](k *kind) *store.Codec[T] {
+	c := &store.Codec[T]{GVK: k.GVK, GoType: k.goType, Untyped: k.untyped, Packed: k.Packed, KeepManagedFields: k.KeepManagedFields}
+	if k.Transform != nil {
+		c.Transform = func(o store.Object) error { return k.Transform(o) }
+	}
+	return c
+}
+
+// query lacks the resource, which takes discovery, and the namespace.
+func (k *kind) query(source string) feed.Query {
+	return feed.Query{Source: source, Labels: k.LabelSelector, Fields: k.FieldSelector, Form: k.form}
 }
 
 // resource guesses the plural, for names that are needed before discovery.

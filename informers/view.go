@@ -7,13 +7,16 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/tenantry/tenantry/informers/internal/deliver"
+	"github.com/tenantry/tenantry/informers/internal/store"
 	"github.com/tenantry/tenantry/internal/part"
 )
 
 // View is one user's handle on a source. Package tenantry documents its methods.
 type View[T Object] struct {
 	source *source[T]
-	lens   *lens[T]
+	filter store.Filter
+	reader *store.Reader[T, deliver.Queue[T]]
 	closed atomic.Bool
 
 	mu        sync.Mutex // guards onClose, informers and the change of closed
@@ -30,13 +33,13 @@ func Watch[T Object](h *Env, o Options) (*View[T], error) {
 	return newView(s, nil), nil
 }
 
-func newView[T Object](s *source[T], f filter) *View[T] {
-	return &View[T]{source: s, lens: newLens(s, f, nil), informers: map[string]*informer[T]{}}
+func newView[T Object](s *source[T], f store.Filter) *View[T] {
+	return &View[T]{source: s, filter: f, reader: s.newReader(f, nil), informers: map[string]*informer[T]{}}
 }
 
 // Narrow returns a view of the objects that also match two more selectors.
 func (v *View[T]) Narrow(labelSelector, fieldSelector string) (*View[T], error) {
-	f, err := v.lens.filter.narrow(v.source.kind, labelSelector, fieldSelector)
+	f, err := narrow(v.filter, v.source.kind, labelSelector, fieldSelector)
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.closed.Load() {
@@ -59,41 +62,42 @@ func (v *View[T]) Handle(name string, handle func(ctx context.Context, t part.Te
 	if name == "" {
 		return nil, nil, errors.New("tenantry: a handler needs a name")
 	}
-	r := &registration[T]{name: name, timeout: part.DefaultTimeout}
-	r.deliver = func(ctx context.Context, d delta[T]) (bool, error) {
-		object, shown, err := v.lens.typed(d.now)
+	h := deliver.Handler[T]{Name: name, Timeout: part.DefaultTimeout}
+	h.Deliver = func(ctx context.Context, d deliver.Delta[T]) (bool, error) {
+		object, shown, err := v.reader.Typed(d.Now)
 		if err != nil {
 			return false, err
 		}
-		if shown && (!d.deleted || len(v.lens.filter) == 0) {
-			return false, handle(ctx, d.bucket.tenant(), object, d.deleted)
+		if shown && (!d.Deleted || len(v.filter) == 0) {
+			return false, handle(ctx, d.Tenant(), object, d.Deleted)
 		}
 		// To a narrowed view, an object that stops matching is deleted.
-		old, wasShown, err := v.lens.typed(d.old)
+		old, wasShown, err := v.reader.Typed(d.Old)
 		if !wasShown {
 			return false, err
 		}
 		if shown {
 			old = object
 		}
-		return !d.deleted, handle(ctx, d.bucket.tenant(), old, true)
+		return !d.Deleted, handle(ctx, d.Tenant(), old, true)
 	}
-	if stop, err = v.register(r); err != nil {
+	r, stop, err := v.register(h)
+	if err != nil {
 		return nil, nil, err
 	}
-	r.endListing()
-	return stop, r.done, nil
+	r.EndListing()
+	return stop, r.Done(), nil
 }
 
 // register adds a handler that is closed with the view at the latest.
-func (v *View[T]) register(r *registration[T]) (stop func(), err error) {
+func (v *View[T]) register(h deliver.Handler[T]) (r *deliver.Registration[T], stop func(), err error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.closed.Load() {
-		return nil, fmt.Errorf("tenantry: cannot add handler %q: %w", r.name, ErrClosed)
+		return nil, nil, fmt.Errorf("tenantry: cannot add handler %q: %w", h.Name, ErrClosed)
 	}
-	v.source.register(r)
-	return v.own(r.close), nil
+	r = v.source.handlers.Register(h)
+	return r, v.own(r.Close), nil
 }
 
 // own runs release when the view closes, or earlier if the result is called. The
@@ -121,7 +125,7 @@ func (v *View[T]) Close() {
 		(*release)()
 	}
 	if !wasClosed {
-		v.lens.discard()
+		v.reader.Discard()
 		v.source.release()
 	}
 }

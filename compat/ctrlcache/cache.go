@@ -21,6 +21,7 @@ import (
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/informers"
 	"github.com/tenantry/tenantry/internal/extend"
+	"github.com/tenantry/tenantry/internal/lifecycle"
 )
 
 // New returns a value for controller-runtime's Options.NewCache. The cache runs
@@ -135,12 +136,12 @@ func (c *tenantCache) WaitForCacheSync(ctx context.Context) bool {
 			err = c.await(ctx, k.view.Synced(), k.removed)
 		}
 	}
-	return err == nil || closed(c.stopped) && c.failure != nil
+	return err == nil || lifecycle.Closed(c.stopped) && c.failure != nil
 }
 
 // await returns nil once either channel is closed.
 func (c *tenantCache) await(ctx context.Context, done, moot <-chan struct{}) error {
-	if closed(done) { // a read that need not wait succeeds whatever ctx says
+	if lifecycle.Closed(done) { // a read that need not wait succeeds whatever ctx says
 		return nil
 	}
 	select {
@@ -156,13 +157,4 @@ func (c *tenantCache) await(ctx context.Context, done, moot <-chan struct{}) err
 
 func (c *tenantCache) stoppedError() error {
 	return fmt.Errorf("ctrlcache: the cache has stopped: %w", cmp.Or(c.failure, tenantry.ErrClosed))
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

@@ -21,6 +21,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+
+	"github.com/tenantry/tenantry/internal/lifecycle"
 )
 
 // noContinue is the token that controller-runtime's cache puts on every list, so
@@ -106,7 +108,7 @@ func (c *tenantCache) itemKeyOf(list client.ObjectList) (kindKey, error) {
 
 // readable returns a kind once it has synced, if the namespace may be read.
 func (c *tenantCache) readable(ctx context.Context, key kindKey, namespace string) (*kind, error) {
-	if closed(c.stopped) {
+	if lifecycle.Closed(c.stopped) {
 		return nil, c.stoppedError()
 	}
 	if c.options.ReaderFailOnMissingInformer && c.kinds.all()[key] == nil {

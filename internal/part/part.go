@@ -94,10 +94,11 @@ type Link interface {
 
 // Health is a Resource's state for one tenant. Ready never turns false again.
 type Health struct {
-	Ready    bool
-	Err      error  // the last failure, until a success
-	Failures int    // in a row
-	Refusals int    // 401, 403 or 404, in a row
-	Stuck    bool   // whatever Failures says
-	Waiting  string // something outside the process that it waits for
+	Ready     bool
+	Stuck     bool   // whatever Failures says
+	Err       error  // the last failure, until a success
+	Failures  int    // in a row
+	Refusals  int    // 401, 403 or 404, in a row
+	Forbidden int    // 403 alone, in a row
+	Waiting   string // something outside the process that it waits for
 }

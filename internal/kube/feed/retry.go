@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"net/http"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,9 +19,10 @@ const maxRetryAfter = time.Minute
 
 // Retry is the failure history of one load or feed. Its zero value has none.
 type Retry struct {
-	failures int
-	refusals int // in a row
-	stalls   int
+	failures  int
+	refusals  int   // in a row
+	forbidden int32 // 403s in a row
+	stalls    int32
 }
 
 func (r *Retry) class() resync.Class {
@@ -35,8 +37,14 @@ func (r *Retry) patience() time.Duration { return firstPatience << min(r.stalls,
 // Note records a failure, for a caller that does its own waiting.
 func (r *Retry) Note(err error) {
 	r.failures++
-	if r.refusals++; !client.IsRefusal(client.Code(err)) {
+	r.refusals++
+	r.forbidden++
+	code := client.Code(err)
+	if !client.IsRefusal(code) {
 		r.refusals = 0
+	}
+	if code != http.StatusForbidden {
+		r.forbidden = 0
 	}
 	if errors.Is(err, ErrStalled) {
 		r.stalls++
@@ -53,14 +61,14 @@ func (e *Env) Wait(ctx context.Context, r *Retry, err error, report func(part.He
 	if e.Client.Outage(ctx, err, func(cause error) {
 		report(part.Health{Waiting: "the API server: " + cause.Error()})
 	}) {
-		r.failures, r.refusals = 0, 0 // those of a server on its way down say nothing of the one that is back
+		r.failures, r.refusals, r.forbidden = 0, 0, 0 // those of a server on its way down say nothing of the one that is back
 		return true
 	}
 	if ctx.Err() != nil {
 		return false
 	}
 	r.Note(err)
-	report(part.Health{Err: err, Failures: r.failures, Refusals: r.refusals})
+	report(part.Health{Err: err, Failures: r.failures, Refusals: r.refusals, Forbidden: int(r.forbidden)})
 	// The gate alone bounds first retries: when every watch expires at once, the
 	// budget would leave tenants stale for no gain.
 	delay := dispatch.Backoff(1)

@@ -1,10 +1,11 @@
-package informers
+package deliver
 
 import (
 	"context"
 	"time"
 
 	"github.com/tenantry/tenantry/dispatch"
+	"github.com/tenantry/tenantry/informers/internal/store"
 	"github.com/tenantry/tenantry/internal/part"
 	"github.com/tenantry/tenantry/leak"
 )
@@ -16,13 +17,13 @@ const deleteTries = 5
 // mailbox is what one handler has yet to learn of one tenant. It holds one change
 // per object, so its size does not depend on how slow the handler is. It has at
 // most one turn in the lane, so tenants take turns and one tenant's calls never
-// overlap. It exists only while it has a change or a turn. The stripe's lock guards it.
-type mailbox[T Object] struct {
-	registration *registration[T]
-	bucket       *bucket[T]
+// overlap. It exists only while it has a change or a turn. The bucket's lock guards it.
+type mailbox[T store.Object] struct {
+	registration *Registration[T]
+	bucket       *store.Bucket[T, Queue[T]]
 	next         *mailbox[T] // of the bucket
 
-	changes     table[*change[T]]
+	changes     store.Table[*change[T]]
 	first, last *change[T]        // those that are ready to deliver
 	current     *change[T]        // being delivered
 	ctx         *dispatch.Context // of current
@@ -35,12 +36,12 @@ type mailbox[T Object] struct {
 }
 
 // change is the distance between what a handler knows of a name and the truth.
-type change[T Object] struct {
+type change[T store.Object] struct {
 	name string
-	seen *item[T] // the last version given to the handler, if any
-	gone *item[T] // seen's object has been deleted, and this was its last state
-	now  *item[T] // the latest version, if it exists
-	due  bool     // now is yet to be delivered
+	seen *store.Item[T] // the last version given to the handler, if any
+	gone *store.Item[T] // seen's object has been deleted, and this was its last state
+	now  *store.Item[T] // the latest version, if it exists
+	due  bool           // now is yet to be delivered
 
 	initial    bool // it is part of the handler's first list
 	linked     bool
@@ -51,20 +52,21 @@ type change[T Object] struct {
 
 // put records that a name went from previous to next. For a delete, next is the
 // object's last state.
-func (m *mailbox[T]) put(name string, previous, next *item[T], deleted bool) *change[T] {
-	c := m.changes.get(name)
+func (m *mailbox[T]) put(name string, previous, next *store.Item[T], deleted bool) *change[T] {
+	c := m.changes.Get(name)
 	if c == nil {
 		c = &change[T]{name: name, seen: previous, now: previous}
-		m.changes.set(name, c)
+		m.changes.Set(name, c)
 	}
 	if c.seen != nil && c.gone == nil {
 		if deleted {
 			c.gone = next
-		} else if next.uid != c.now.uid {
+		} else if !next.SameObject(c.now) {
 			c.gone = c.now // a relist found another object under the name
 		}
 	}
-	if c.now, c.due = next, !deleted; deleted {
+	c.now, c.due = next, !deleted
+	if deleted {
 		c.now = nil
 	}
 	if c != m.current {
@@ -96,7 +98,7 @@ func (m *mailbox[T]) forget(c *change[T]) {
 	c.stopRetry()
 	m.unlink(c)
 	m.registration.handled(c)
-	m.changes.delete(c.name)
+	m.changes.Delete(c.name)
 }
 
 // advance takes the next turn, or removes a mailbox that has finished.
@@ -106,9 +108,9 @@ func (m *mailbox[T]) advance() {
 	case m.first != nil && !m.inLane:
 		m.inLane = true
 		m.registration.lane(m.bucket).Submit(m)
-	case m.changes.len() == 0 && (!m.inLane || m.closing) && !m.removed:
+	case m.changes.Len() == 0 && (!m.inLane || m.closing) && !m.removed:
 		m.removed = true
-		m.bucket.removeMailbox(m)
+		m.bucket.Delivery.removeMailbox(m)
 	}
 }
 
@@ -141,85 +143,88 @@ func (m *mailbox[T]) unlink(c *change[T]) {
 
 // Run delivers one event, on a worker.
 func (m *mailbox[T]) Run(slot *dispatch.Slot) {
-	r, lock := m.registration, &m.bucket.stripe.mu
-	lock.Lock()
+	r, b := m.registration, m.bucket
+	b.Lock()
 	m.inLane = false
 	c := m.first
 	if c == nil {
 		m.advance()
-		lock.Unlock()
+		b.Unlock()
 		return
 	}
 	m.unlink(c)
-	d := delta[T]{bucket: m.bucket, old: c.seen, now: c.gone, deleted: c.gone != nil, initial: c.initial}
-	if !d.deleted {
-		d.now, c.seen, c.due = c.now, c.now, false
+	d := Delta[T]{queue: &b.Delivery, Old: c.seen, Now: c.gone, Deleted: c.gone != nil, Initial: c.initial}
+	if !d.Deleted {
+		d.Now, c.seen, c.due = c.now, c.now, false
 	}
 	start, retry := time.Now(), c.failures > 0
 	var deadline time.Time
-	if r.timeout > 0 {
-		deadline = start.Add(r.timeout)
+	if r.Timeout > 0 {
+		deadline = start.Add(r.Timeout)
 	}
 	// Not a child of the manager's context, whose lock every shard would share.
-	ctx := dispatch.NewContext(r.source.env.Services.Values(), deadline)
+	ctx := dispatch.NewContext(r.handlers.config.Services.Values(), deadline)
 	defer ctx.Cancel()
 	m.current, m.ctx = c, ctx
-	lock.Unlock()
+	b.Unlock()
 
 	var hidden bool
-	slot.Call(ctx, r.timeout, func(ctx context.Context) (err error) {
-		hidden, err = r.deliver(ctx, d)
+	slot.Call(ctx, r.Timeout, func(ctx context.Context) (err error) {
+		hidden, err = r.Deliver(ctx, d)
 		return err
 	}, func() {
-		lock.Lock()
-		defer lock.Unlock()
-		if m.overdue = m.current == c; m.overdue {
-			m.bucket.reportOverdue()
+		b.Lock()
+		defer b.Unlock()
+		m.overdue = m.current == c
+		if m.overdue {
+			m.bucket.Delivery.reportOverdue()
 		}
 	}, func(err error) {
 		failed := err != nil && !ctx.Cancelled()
 		r.series.Observe(time.Since(start).Seconds(), failed, retry)
 		if failed {
-			r.log.Error(err, "Handler failed", "handler", r.name, "tenant", m.bucket.name, "object", c.name)
+			r.Log.Error(err, "Handler failed", "handler", r.Name, "tenant", m.bucket.Name(), "object", c.name)
 		}
 		again := err != nil && !part.IsPermanent(err)
-		lock.Lock()
-		defer lock.Unlock()
+		b.Lock()
+		defer b.Unlock()
 		m.finish(c, d, again, hidden)
 	})
 }
 
-func (m *mailbox[T]) finish(c *change[T], d delta[T], again, hidden bool) {
+func (m *mailbox[T]) finish(c *change[T], d Delta[T], again, hidden bool) {
 	m.current, m.ctx = nil, nil
 	m.registration.handled(c)
 	if m.overdue {
 		m.overdue = false
-		m.bucket.reportOverdue()
+		m.bucket.Delivery.reportOverdue()
 	}
 	if m.aborted {
 		m.forget(c)
 		m.advance()
 		return
 	}
-	if c.failures++; !again || m.closing && (!d.deleted || c.failures >= deleteTries) {
-		if c.failures = 0; d.deleted {
+	c.failures++
+	if !again || m.closing && (!d.Deleted || c.failures >= deleteTries) {
+		c.failures = 0
+		if d.Deleted {
 			c.seen, c.gone = nil, nil
 		}
 		m.schedule(c)
 		return
 	}
 	if hidden {
-		c.seen = d.old // the handler has yet to accept that the object left its view
+		c.seen = d.Old // the handler has yet to accept that the object left its view
 	}
-	if !d.deleted && (c.due || c.gone != nil) {
+	if !d.Deleted && (c.due || c.gone != nil) {
 		m.schedule(c) // there is a newer state to try
 		return
 	}
 	c.due = c.now != nil
 	var timer *time.Timer
 	timer = time.AfterFunc(dispatch.Backoff(int(c.failures)), func() {
-		m.bucket.stripe.mu.Lock()
-		defer m.bucket.stripe.mu.Unlock()
+		m.bucket.Lock()
+		defer m.bucket.Unlock()
 		if c.retry == timer {
 			m.schedule(c)
 		}
@@ -231,8 +236,9 @@ func (m *mailbox[T]) finish(c *change[T], d delta[T], again, hidden bool) {
 // drain lets the mailbox finish its queue and go.
 func (m *mailbox[T]) drain() {
 	m.closing = true
-	for _, c := range m.changes.all() {
-		if c.failures = 0; c != m.current {
+	for _, c := range m.changes.All() {
+		c.failures = 0
+		if c != m.current {
 			m.schedule(c)
 		}
 	}
@@ -242,7 +248,7 @@ func (m *mailbox[T]) drain() {
 // abort drops the queue and cancels the call in progress.
 func (m *mailbox[T]) abort() {
 	m.closing, m.aborted = true, true
-	for _, c := range m.changes.all() {
+	for _, c := range m.changes.All() {
 		if c != m.current {
 			m.forget(c)
 		}
@@ -254,7 +260,7 @@ func (m *mailbox[T]) abort() {
 }
 
 func (m *mailbox[T]) appendEntries(entries []leak.Entry, stray bool) []leak.Entry {
-	entry := leak.Entry{Tenant: m.bucket.name, Owner: m.registration.name, Kind: leak.Queued, Count: m.changes.len(), Overdue: stray}
+	entry := leak.Entry{Tenant: m.bucket.Name(), Owner: m.registration.Name, Kind: leak.Queued, Count: m.changes.Len(), Overdue: stray}
 	if m.current != nil {
 		entry.Count--
 		entries = append(entries, leak.Entry{Tenant: entry.Tenant, Owner: entry.Owner, Kind: leak.Calls, Count: 1, Overdue: stray || m.overdue || m.aborted})

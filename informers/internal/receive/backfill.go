@@ -1,4 +1,4 @@
-package informers
+package receive
 
 import (
 	"context"
@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// soloBackfills bounds the first attempts for single tenants. Joiners beyond it
+	// singleBackfills bounds the first attempts for single tenants. Joiners beyond it
 	// gather, which is how a burst is noticed.
-	soloBackfills = 8
+	singleBackfills = 8
 	// A burst shares one cluster-wide load: at least burstSize joiners, and at least
 	// one in burstShare of the tenants, since that load grows with the cluster.
 	burstSize  = 16
@@ -22,42 +22,36 @@ const (
 
 // backfills loads the tenants that join after the cluster-wide feed's own load.
 // The source's lock guards it.
-type backfills[T Object] struct {
+type backfills[B Bucket] struct {
 	feed       *feed.Feed
 	size       int  // buckets
 	relisting  bool // the feed has a load to finish; backfills wait for it
 	generation int  // a backfill counts only if this is unchanged since it was sent
 	ordered    bool // resourceVersions can be compared
 
-	waiting  map[*bucket[T]]int // to their order of arrival
+	waiting  map[B]int // to their order of arrival
 	arrivals int
-	solos    int
+	singles  int
 	sharing  bool
 }
 
-func (b *bucket[T]) needsLoad() bool {
-	b.stripe.mu.RLock()
-	defer b.stripe.mu.RUnlock()
-	return !b.loaded && !b.closed
-}
-
-func (s *source[T]) requestBackfill(b *bucket[T]) {
+func (s *Source[B]) requestBackfill(b B) {
 	s.enqueue(b)
-	s.pump()
+	s.startBackfills()
 }
 
-func (s *source[T]) enqueue(b *bucket[T]) {
-	if b.needsLoad() {
+func (s *Source[B]) enqueue(b B) {
+	if b.NeedsLoad() {
 		if s.waiting == nil {
-			s.waiting = map[*bucket[T]]int{}
+			s.waiting = map[B]int{}
 		}
 		s.arrivals++
 		s.waiting[b] = s.arrivals
 	}
 }
 
-// pump starts the backfills that may start now.
-func (s *source[T]) pump() {
+// startBackfills starts the backfills that may start now.
+func (s *Source[B]) startBackfills() {
 	for len(s.waiting) > 0 && s.mode == clusterWide && !s.relisting && !s.sharing && s.ctx.Err() == nil {
 		switch {
 		case !s.ordered:
@@ -67,13 +61,13 @@ func (s *source[T]) pump() {
 		case len(s.waiting) >= max(burstSize, s.size/burstShare):
 			batch, generation := slices.Collect(maps.Keys(s.waiting)), s.generation
 			s.waiting, s.sharing = nil, true
-			s.env.Services.Go(func(context.Context) { s.backfill(s.ctx, "", batch, generation, func() { s.sharing = false }) })
-		case s.solos < soloBackfills:
-			b := slices.MinFunc(slices.Collect(maps.Keys(s.waiting)), func(a, b *bucket[T]) int { return s.waiting[a] - s.waiting[b] })
+			s.config.Services.Go(func(context.Context) { s.backfill(s.ctx, "", batch, generation, func() { s.sharing = false }) })
+		case s.singles < singleBackfills:
+			b := slices.MinFunc(slices.Collect(maps.Keys(s.waiting)), func(a, b B) int { return s.waiting[a] - s.waiting[b] })
 			generation := s.generation
 			delete(s.waiting, b)
-			s.solos++
-			s.spawn(b, func(ctx context.Context) { s.backfill(ctx, b.name, []*bucket[T]{b}, generation, func() { s.solos-- }) })
+			s.singles++
+			s.spawn(b, func(ctx context.Context) { s.backfill(ctx, b.Name(), []B{b}, generation, func() { s.singles-- }) })
 		default:
 			return
 		}
@@ -83,44 +77,32 @@ func (s *source[T]) pump() {
 // backfill lists until the buckets are loaded or gone, or until the feed begins a
 // load of its own, which covers them. Only its first attempt holds up other
 // joiners: yield is called after it, under the source's lock.
-func (s *source[T]) backfill(ctx context.Context, namespace string, buckets []*bucket[T], generation int, yield func()) {
+func (s *Source[B]) backfill(ctx context.Context, namespace string, buckets []B, generation int, yield func()) {
 	yieldOnce := sync.OnceFunc(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		yield()
-		s.pump()
+		s.startBackfills()
 	})
 	defer yieldOnce()
 	wanted := func() bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return s.generation == generation && slices.ContainsFunc(buckets, (*bucket[T]).needsLoad)
+		return s.generation == generation && slices.ContainsFunc(buckets, B.NeedsLoad)
 	}
 	for retry := new(feed.Retry); ctx.Err() == nil && wanted(); {
-		err := s.env.Feeds.List(ctx, s.query(namespace), retry, func() feed.Load {
+		err := s.config.Feeds.List(ctx, s.query(namespace), retry, func() feed.Load {
 			s.dropEarly(buckets, generation)
-			l := s.newLoad(buckets...)
-			l.commit = func(resourceVersion string) {
-				s.mu.Lock()
-				defer s.mu.Unlock()
-				if s.generation == generation {
-					l.replace(resourceVersion, true)
-				}
-			}
-			return l
+			return backfillLoad[B]{s.store.NewLoad(buckets...), s, generation}
 		})
 		if err == nil {
 			return
 		}
 		yieldOnce()
-		s.env.Feeds.Wait(ctx, retry, err, func(h part.Health) {
-			s.announce(namespace, h)
+		s.config.Feeds.Wait(ctx, retry, err, func(h part.Health) {
+			s.reportFailure(namespace, h)
 			for _, b := range buckets {
-				b.edit(func() {
-					if !b.loaded {
-						b.extend().filling = &h
-					}
-				})
+				b.SetBackfillHealth(&h)
 			}
 		})
 	}
@@ -128,17 +110,28 @@ func (s *source[T]) backfill(ctx context.Context, namespace string, buckets []*b
 
 // dropEarly forgets the events that a LIST sent now will cover, so that they do
 // not pile up while a backfill keeps failing. A void backfill covers nothing.
-func (s *source[T]) dropEarly(buckets []*bucket[T], generation int) {
+func (s *Source[B]) dropEarly(buckets []B, generation int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.generation != generation {
 		return
 	}
 	for _, b := range buckets {
-		b.stripe.mu.Lock()
-		if b.more != nil {
-			b.more.early = nil
-		}
-		b.stripe.mu.Unlock()
+		b.DropEarlyEvents()
+	}
+}
+
+// backfillLoad is a backfill's LIST. It is void if the feed has begun a load since.
+type backfillLoad[B Bucket] struct {
+	Load
+	s          *Source[B]
+	generation int
+}
+
+func (l backfillLoad[B]) Commit(resourceVersion string) {
+	l.s.mu.Lock()
+	defer l.s.mu.Unlock()
+	if l.s.generation == l.generation {
+		l.Replace(resourceVersion, true)
 	}
 }

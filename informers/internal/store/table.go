@@ -1,4 +1,4 @@
-package informers
+package store
 
 import (
 	"iter"
@@ -8,9 +8,9 @@ import (
 // fewNames is the most that a table holds without a map, which takes 256 bytes for even one.
 const fewNames = 8
 
-// table maps names to values. Most tenants hold only a few objects of a kind, so it
+// Table maps names to values. Most tenants hold only a few objects of a kind, so it
 // starts as a slice. Its zero value is empty, and it holds no memory while it is.
-type table[V comparable] struct {
+type Table[V comparable] struct {
 	few  []entry[V]
 	many map[string]V // in place of few
 }
@@ -20,20 +20,21 @@ type entry[V comparable] struct {
 	value V
 }
 
-// newTable returns a table with room for size names.
-func newTable[V comparable](size int) table[V] {
+// NewTable returns a table with room for size names.
+func NewTable[V comparable](size int) Table[V] {
 	switch {
 	case size == 0:
-		return table[V]{}
+		return Table[V]{}
 	case size > fewNames:
-		return table[V]{many: make(map[string]V, size)}
+		return Table[V]{many: make(map[string]V, size)}
 	}
-	return table[V]{few: make([]entry[V], 0, size)}
+	return Table[V]{few: make([]entry[V], 0, size)}
 }
 
-func (t *table[V]) len() int { return len(t.few) + len(t.many) }
+// Len is the number of names.
+func (t *Table[V]) Len() int { return len(t.few) + len(t.many) }
 
-func (t *table[V]) index(name string) int {
+func (t *Table[V]) index(name string) int {
 	for i := range t.few {
 		if t.few[i].name == name {
 			return i
@@ -42,15 +43,16 @@ func (t *table[V]) index(name string) int {
 	return -1
 }
 
-// get returns the zero value for a name that is absent.
-func (t *table[V]) get(name string) V {
+// Get returns the zero value for a name that is absent.
+func (t *Table[V]) Get(name string) V {
 	if i := t.index(name); i >= 0 {
 		return t.few[i].value
 	}
 	return t.many[name]
 }
 
-func (t *table[V]) set(name string, value V) {
+// Set adds a name, or replaces its value.
+func (t *Table[V]) Set(name string, value V) {
 	switch i := t.index(name); {
 	case i >= 0:
 		t.few[i].value = value
@@ -67,17 +69,19 @@ func (t *table[V]) set(name string, value V) {
 	}
 }
 
-func (t *table[V]) delete(name string) {
+// Delete removes a name, if it is there.
+func (t *Table[V]) Delete(name string) {
 	if i := t.index(name); i >= 0 {
 		t.few = slices.Delete(t.few, i, i+1)
 	}
-	if delete(t.many, name); t.len() == 0 {
-		*t = table[V]{}
+	delete(t.many, name)
+	if t.Len() == 0 {
+		*t = Table[V]{}
 	}
 }
 
-// all visits the names in no promised order. The loop may delete the one that it is at.
-func (t *table[V]) all() iter.Seq2[string, V] {
+// All visits the names in no promised order. The loop may delete the one that it is at.
+func (t *Table[V]) All() iter.Seq2[string, V] {
 	return func(yield func(string, V) bool) {
 		for i := 0; i < len(t.few); {
 			e, before := t.few[i], len(t.few)

@@ -1,20 +1,18 @@
-package informers
+package store
 
-import "fmt"
-
-// projection is one bucket as a lens transforms and indexes it. A change only
+// projection is one bucket as a reader transforms and indexes it. A change only
 // marks a name, and the next read does the work, so that user code runs neither
-// under a lock nor on a watch's goroutine. The stripe's lock guards it.
+// under a lock nor on a watch's goroutine. The partition's lock guards it.
 type projection[T Object] struct {
-	optics *optics
-	rows   map[string]*row[T]
-	index  map[indexKey]map[string]struct{}
-	dirty  map[string]mark
-	clock  uint64
+	funcs *funcs
+	rows  map[string]*row[T]
+	index map[indexKey]map[string]struct{}
+	dirty map[string]mark
+	clock uint64
 }
 
 type row[T Object] struct {
-	item        *item[T]
+	item        *Item[T]
 	transformed any // nil without a transform
 	keys        []indexKey
 }
@@ -38,29 +36,31 @@ func (p *projection[T]) touch(name string) {
 }
 
 // project tells the bucket's projections of a change.
-func (b *bucket[T]) project(name string) {
-	for l, p := range b.extra().projections {
+func (b *Bucket[T, D]) project(name string) {
+	for r, p := range b.extra().projections {
+		p.touch(name)
 		// One that nobody reads must not grow with every name that comes and goes.
-		if p.touch(name); len(p.dirty) > 2*b.objects.len()+16 {
-			delete(b.more.projections, l)
+		if len(p.dirty) > 2*b.objects.Len()+16 {
+			delete(b.more.projections, r)
 		}
 	}
 }
 
-func (p *projection[T]) set(name string, r *row[T]) {
+func (p *projection[T]) set(name string, next *row[T]) {
 	if old := p.rows[name]; old != nil {
 		for _, key := range old.keys {
-			if delete(p.index[key], name); len(p.index[key]) == 0 {
+			delete(p.index[key], name)
+			if len(p.index[key]) == 0 {
 				delete(p.index, key)
 			}
 		}
 		delete(p.rows, name)
 	}
-	if r == nil {
+	if next == nil {
 		return
 	}
-	p.rows[name] = r
-	for _, key := range r.keys {
+	p.rows[name] = next
+	for _, key := range next.keys {
 		if p.index[key] == nil {
 			p.index[key] = map[string]struct{}{}
 		}
@@ -68,12 +68,12 @@ func (p *projection[T]) set(name string, r *row[T]) {
 	}
 }
 
-// read calls answer, under the stripe's lock, with a projection of b that is at
+// read calls answer, under the partition's lock, with a projection of b that is at
 // least as new as this call.
-func (l *lens[T]) read(b *bucket[T], answer func(*projection[T])) {
-	o, lock := l.optics.Load(), &b.stripe.mu
+func (r *Reader[T, D]) read(b *Bucket[T, D], answer func(*projection[T])) {
+	f, lock := r.funcs.Load(), &b.partition.mu
 	lock.RLock()
-	if p := b.extra().projections[l]; p != nil && p.optics == o && len(p.dirty) == 0 {
+	if p := b.extra().projections[r]; p != nil && p.funcs == f && len(p.dirty) == 0 {
 		defer lock.RUnlock()
 		answer(p)
 		return
@@ -83,25 +83,26 @@ func (l *lens[T]) read(b *bucket[T], answer func(*projection[T])) {
 	type job struct {
 		name string
 		at   uint64
-		item *item[T]
+		item *Item[T]
 		row  *row[T]
 	}
 	lock.Lock()
-	p := l.projectionOf(b, o)
+	p := r.projectionOf(b, f)
 	jobs := make([]job, 0, len(p.dirty))
 	for name, m := range p.dirty {
-		jobs = append(jobs, job{name: name, at: m.latest, item: b.objects.get(name)})
+		jobs = append(jobs, job{name: name, at: m.latest, item: b.objects.Get(name)})
 	}
 	lock.Unlock()
 	for i := range jobs {
-		jobs[i].row = l.row(o, jobs[i].item)
+		jobs[i].row = r.row(f, jobs[i].item)
 	}
 	lock.Lock()
 	defer lock.Unlock()
 	for _, j := range jobs {
 		if m, ok := p.dirty[j.name]; ok && m.applied < j.at {
 			p.set(j.name, j.row)
-			if p.dirty[j.name] = (mark{m.latest, j.at}); j.at == m.latest {
+			p.dirty[j.name] = mark{m.latest, j.at}
+			if j.at == m.latest {
 				delete(p.dirty, j.name)
 			}
 		}
@@ -112,34 +113,28 @@ func (l *lens[T]) read(b *bucket[T], answer func(*projection[T])) {
 	answer(p)
 }
 
-func (l *lens[T]) projectionOf(b *bucket[T], o *optics) *projection[T] {
-	if p := b.extra().projections[l]; p != nil && p.optics == o {
+func (r *Reader[T, D]) projectionOf(b *Bucket[T, D], f *funcs) *projection[T] {
+	if p := b.extra().projections[r]; p != nil && p.funcs == f {
 		return p
 	}
-	p := &projection[T]{optics: o, rows: map[string]*row[T]{}, index: map[indexKey]map[string]struct{}{}}
-	for name := range b.objects.all() {
+	p := &projection[T]{funcs: f, rows: map[string]*row[T]{}, index: map[indexKey]map[string]struct{}{}}
+	for name := range b.objects.All() {
 		p.touch(name)
 	}
-	if !b.closed && !l.optics.Load().discarded {
-		if b.extend().projections == nil {
-			b.more.projections = map[*lens[T]]*projection[T]{}
+	if !b.closed && !r.funcs.Load().discarded {
+		b.extend()
+		if b.more.projections == nil {
+			b.more.projections = map[*Reader[T, D]]*projection[T]{}
 		}
-		b.more.projections[l] = p
+		b.more.projections[r] = p
 	}
 	return p
 }
 
-func (l *lens[T]) checkIndex(index string) error {
-	if _, ok := l.optics.Load().indexers[index]; !ok {
-		return fmt.Errorf("index %q does not exist", index)
-	}
-	return nil
-}
-
 // lookUp returns the rows of b that have any of the values in an index.
-func (l *lens[T]) lookUp(b *bucket[T], index string, values ...string) (rows map[string]*row[T], open bool, unreadable error) {
+func (r *Reader[T, D]) lookUp(b *Bucket[T, D], index string, values ...string) (rows map[string]*row[T], open bool, unreadable error) {
 	rows = map[string]*row[T]{}
-	l.read(b, func(p *projection[T]) {
+	r.read(b, func(p *projection[T]) {
 		open, unreadable = !b.closed, b.unreadable()
 		for _, value := range values {
 			for name := range p.index[indexKey{index, value}] {

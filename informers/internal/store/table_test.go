@@ -1,4 +1,4 @@
-package informers
+package store
 
 import (
 	"maps"
@@ -11,19 +11,19 @@ import (
 func TestTableAgreesWithAMap(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		names := rapid.StringMatching(`[a-l]`)
-		got, want := newTable[int](rapid.IntRange(0, 2*fewNames).Draw(t, "size")), map[string]int{}
+		got, want := NewTable[int](rapid.IntRange(0, 2*fewNames).Draw(t, "size")), map[string]int{}
 		t.Repeat(map[string]func(*rapid.T){
 			"set": func(t *rapid.T) {
 				for _, name := range rapid.SliceOf(names).Draw(t, "names") {
 					want[name]++
-					got.set(name, want[name])
+					got.Set(name, want[name])
 				}
 			},
 			"delete while visiting": func(t *rapid.T) {
 				doomed, visited, before := rapid.MapOf(names, rapid.Just(true)).Draw(t, "names"), map[string]int{}, maps.Clone(want)
-				for name, value := range got.all() {
+				for name, value := range got.All() {
 					if visited[name] += value; doomed[name] {
-						got.delete(name)
+						got.Delete(name)
 						delete(want, name)
 					}
 				}
@@ -31,9 +31,9 @@ func TestTableAgreesWithAMap(t *testing.T) {
 			},
 			"": func(t *rapid.T) {
 				name := names.Draw(t, "name")
-				require.Equal(t, want[name], got.get(name))
-				require.Equal(t, want, maps.Collect(got.all()))
-				require.Len(t, want, got.len())
+				require.Equal(t, want[name], got.Get(name))
+				require.Equal(t, want, maps.Collect(got.All()))
+				require.Len(t, want, got.Len())
 			},
 		})
 	})

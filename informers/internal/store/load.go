@@ -1,0 +1,88 @@
+package store
+
+import (
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/tenantry/tenantry/informers/internal/receive"
+	"github.com/tenantry/tenantry/internal/kube/podspec"
+	"github.com/tenantry/tenantry/internal/kube/wire"
+)
+
+// load gathers one LIST for a fixed set of buckets, and skips all other objects.
+type load[T Object, D any] struct {
+	codec *Codec[T]
+	lists map[string]*list[T, D]
+
+	latest  *list[T, D]     // a LIST is in order of namespace and name, so a workload's Pods are neighbours
+	decoder podspec.Decoder // has met the objects of latest alone
+}
+
+type list[T Object, D any] struct {
+	bucket  *Bucket[T, D]
+	updates []update[T]
+}
+
+// NewLoad begins a LIST for these buckets.
+func (s *Store[T, D]) NewLoad(buckets ...*Bucket[T, D]) receive.Load {
+	l := &load[T, D]{codec: s.codec, lists: make(map[string]*list[T, D], len(buckets))}
+	lists := make([]list[T, D], len(buckets))
+	for i, b := range buckets {
+		lists[i].bucket, l.lists[b.name] = b, &lists[i]
+	}
+	return l
+}
+
+func (l *load[T, D]) Add(o *wire.Object) {
+	target := l.lists[string(o.Namespace)]
+	if target == nil {
+		return
+	}
+	if target != l.latest {
+		l.latest = target
+		l.decoder.Reset()
+	}
+	b := target.bucket
+	b.partition.mu.RLock()
+	known, closed := b.objects.Get(string(o.Name)), b.closed
+	b.partition.mu.RUnlock()
+	like := known
+	if n := len(target.updates); like == nil && n > 0 {
+		like = target.updates[n-1].item
+	}
+	if !closed {
+		target.updates = append(target.updates, l.codec.read(b.name, o, known, like, &l.decoder))
+	}
+}
+
+func (l *load[T, D]) Replace(resourceVersion string, merge bool) {
+	version, _ := receive.ParseVersion(resourceVersion)
+	for _, target := range l.lists {
+		target.bucket.replace(target.updates, version, merge)
+	}
+}
+
+// Event passes a watch event to its namespace's bucket, if there is one.
+func (s *Store[T, D]) Event(deleted bool, o *wire.Object) {
+	p := &s.partitions[xxhash.Sum64(o.Namespace)%uint64(len(s.partitions))] // as shard.Of, without making a string
+	p.mu.RLock()
+	b := p.buckets[string(o.Namespace)]
+	p.mu.RUnlock()
+	if b != nil {
+		b.Event(deleted, o)
+	}
+}
+
+// Event decodes a watch event, with no lock held, and applies it.
+func (b *Bucket[T, D]) Event(deleted bool, o *wire.Object) {
+	b.partition.mu.RLock()
+	like := b.objects.Get(string(o.Name))
+	if like == nil {
+		for _, like = range b.objects.All() {
+			break
+		}
+	}
+	b.partition.mu.RUnlock()
+	u := b.partition.store.codec.read(b.name, o, nil, like, &podspec.Decoder{})
+	u.deleted = deleted
+	b.applyEvent(u)
+}
