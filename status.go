@@ -69,7 +69,8 @@ func (m *Manager) gauges() metrics.State {
 	}
 	for _, f := range m.feeds.States() {
 		source := state.Sources[f.Source]
-		if source.Staleness = max(source.Staleness, f.Down); f.Watching {
+		source.Staleness = max(source.Staleness, f.Down)
+		if f.Watching {
 			source.Watches++
 		}
 		state.Sources[f.Source] = source

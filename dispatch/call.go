@@ -33,7 +33,8 @@ func (s *Slot) Call(ctx context.Context, timeout time.Duration, fn func(context.
 }
 
 func (s *Slot) watch(limit time.Duration, overdue func()) {
-	if s.overdue = overdue; s.watchdog != nil {
+	s.overdue = overdue
+	if s.watchdog != nil {
 		s.watchdog.Reset(limit)
 		return
 	}

@@ -28,7 +28,8 @@ func NewContext(parent context.Context, deadline time.Time) *Context {
 func (c *Context) Cancel() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.cancelled = true; c.cancel != nil {
+	c.cancelled = true
+	if c.cancel != nil {
 		c.cancel()
 	}
 }

@@ -20,7 +20,8 @@ func (g *Group) Go(fn func()) {
 	g.running.Add(1)
 	go func() {
 		defer func() {
-			if g.running.Add(-1) == 0 {
+			left := g.running.Add(-1)
+			if left == 0 {
 				signal(g.idle)
 			}
 		}()

@@ -75,7 +75,7 @@ func (l *Lane) Submit(task Task) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.queue.Push(waiting{task, time.Now()})
-	l.hire()
+	l.startWorker()
 }
 
 // Close takes the lane out of its pool's figures. Queued tasks still run.
@@ -85,7 +85,7 @@ func (l *Lane) Close() {
 	delete(l.pool.lanes, l)
 }
 
-func (l *Lane) hire() {
+func (l *Lane) startWorker() {
 	if l.busy == l.limit {
 		return
 	}
@@ -139,6 +139,6 @@ func (s *Slot) Release() {
 	if !s.released {
 		s.released = true
 		s.lane.busy--
-		s.lane.hire()
+		s.lane.startWorker()
 	}
 }

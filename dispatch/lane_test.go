@@ -58,7 +58,8 @@ func TestBusyTenantDelaysAnotherByOneTurn(t *testing.T) {
 		var noisy taskFunc
 		noisy = func(*Slot) {
 			time.Sleep(50 * time.Millisecond)
-			if turns++; turns < 400 {
+			turns++
+			if turns < 400 {
 				lane.Submit(noisy)
 			}
 		}

@@ -91,7 +91,8 @@ func (l *Loop[K]) Run(ctx context.Context, visit func(K) time.Time) {
 // Go 1.26 runs a timer that is already due on the caller's thread, and two threads
 // that do so at once crash the race detector.
 func (l *Loop[K]) arm(timer *time.Timer) {
-	if timer.Stop(); len(l.alarms) == 0 {
+	timer.Stop()
+	if len(l.alarms) == 0 {
 		return
 	}
 	if wait := time.Until(l.alarms[0].at); wait > 0 {
@@ -105,7 +106,8 @@ func (l *Loop[K]) take() K {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	key, _ := l.queue.Pop()
-	if delete(l.queued, key); len(l.queued) == 0 && l.peak > fewKeys {
+	delete(l.queued, key)
+	if len(l.queued) == 0 && l.peak > fewKeys {
 		l.queued, l.peak = map[K]struct{}{}, 0 // a map never shrinks
 	}
 	return key

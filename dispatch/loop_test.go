@@ -21,7 +21,8 @@ func TestLoopMergesRepeatsButNotAWakeDuringAVisit(t *testing.T) {
 		}
 		var visited []string
 		go loop.Run(t.Context(), func(key string) time.Time {
-			if visited = append(visited, key); len(visited) == 1 {
+			visited = append(visited, key)
+			if len(visited) == 1 {
 				loop.Wake(key)
 			}
 			return time.Time{}
@@ -56,7 +57,8 @@ func TestAlarmsThatAreDueRingAtOnceInManyLoops(t *testing.T) {
 			loop.Wake(0)
 			go loop.Run(t.Context(), func(int) time.Time {
 				visits.Add(1)
-				if left--; left == 0 {
+				left--
+				if left == 0 {
 					return time.Time{}
 				}
 				return time.Now()
@@ -83,7 +85,8 @@ func TestOnlyAKeysLatestAlarmRingsAndOnTime(t *testing.T) {
 					mistimed++
 				}
 				delete(asked, key)
-				if delete(due, key); delay > 0 {
+				delete(due, key)
+				if delay > 0 {
 					due[key] = time.Now().Add(delay)
 				}
 				return due[key]

@@ -51,7 +51,7 @@ type settings struct {
 type arena struct {
 	settings
 	fixture  *fixture.Fixture
-	entrants []contender.Name
+	selected []contender.Name
 	progress io.Writer
 }
 
@@ -94,7 +94,7 @@ func newArena(ctx context.Context, s settings, progress io.Writer) (*arena, erro
 	if s.runs < 1 || s.timeout <= 0 {
 		return nil, errors.New("--runs and --timeout must be above 0")
 	}
-	entrants, err := contender.Select(s.contenders)
+	selected, err := contender.Select(s.contenders)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +107,7 @@ func newArena(ctx context.Context, s settings, progress io.Writer) (*arena, erro
 	if err != nil {
 		return nil, err
 	}
-	return &arena{settings: s, fixture: f, entrants: entrants, progress: progress}, nil
+	return &arena{settings: s, fixture: f, selected: selected, progress: progress}, nil
 }
 
 // kubernetesVersion prefers 1.37 to whatever is at hand, because the peers would lose
@@ -164,6 +164,11 @@ func (a *arena) settled(ctx context.Context, spec contender.Spec) (*contender.Pr
 	if err := a.fixture.Refresh(ctx); err != nil {
 		return nil, err
 	}
+	return a.settledAsIs(ctx, spec)
+}
+
+// settledAsIs is settled on the server as it is, with no restart.
+func (a *arena) settledAsIs(ctx context.Context, spec contender.Spec) (*contender.Process, error) {
 	process, _, err := a.started(ctx, spec)
 	if err != nil {
 		return nil, err
@@ -178,10 +183,10 @@ func (a *arena) settled(ctx context.Context, spec contender.Spec) (*contender.Pr
 	return process, nil
 }
 
-// inTurn calls do for each entrant in each run, and names the one that fails.
+// inTurn calls do for each selected contender in each run, and names the one that fails.
 func (a *arena) inTurn(do func(contender.Name) error) error {
 	for run := 1; run <= a.runs; run++ {
-		for _, name := range a.entrants {
+		for _, name := range a.selected {
 			fmt.Fprintf(a.progress, "Run %d of %d: %s\n", run, a.runs, name)
 			if err := do(name); err != nil {
 				return fmt.Errorf("%s: %w", name, err)

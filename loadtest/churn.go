@@ -33,8 +33,8 @@ func newChurnCommand() *cobra.Command {
 	return cmd
 }
 
-// A turnover is one contender's run under churn.
-type turnover struct {
+// A churnResult is one contender's run under churn.
+type churnResult struct {
 	delays   delays // from just before the label's write
 	cpu      time.Duration
 	requests int
@@ -44,10 +44,10 @@ func (s *churnScenario) run(ctx context.Context, a *arena) error {
 	if s.joins < 1 || s.joins > a.load.Others {
 		return fmt.Errorf("--joins is %d; it must be from 1 to --others, which is %d", s.joins, a.load.Others)
 	}
-	if slices.ContainsFunc(a.entrants, func(n contender.Name) bool { return !n.IsTenantry() && !slices.Contains(perNamespace.rows, string(n)) }) {
+	if slices.ContainsFunc(a.selected, func(n contender.Name) bool { return !n.IsTenantry() && !slices.Contains(perNamespace.rows, string(n)) }) {
 		return errors.New("--contenders: choose from tenantry, tenantry-packed and per-namespace, which follow labels")
 	}
-	var results report.Results[turnover]
+	var results report.Results[churnResult]
 	err := a.inTurn(func(name contender.Name) error {
 		result, err := s.once(ctx, a, name)
 		if errors.Is(err, contender.ErrTimeout) {
@@ -61,15 +61,15 @@ func (s *churnScenario) run(ctx context.Context, a *arena) error {
 		return err
 	}
 
-	type column = report.Column[turnover]
-	p99 := column{Title: "Label to active\np99 ms", Digits: 1, Of: func(t turnover) float64 { return t.delays.millis(0.99) }}
-	lost := column{Title: "Joins\nunseen", Of: func(t turnover) float64 { return float64(s.joins - len(t.delays)) }}
+	type column = report.Column[churnResult]
+	p99 := column{Title: "Label to active\np99 ms", Digits: 1, Of: func(t churnResult) float64 { return t.delays.millis(0.99) }}
+	lost := column{Title: "Joins\nunseen", Of: func(t churnResult) float64 { return float64(s.joins - len(t.delays)) }}
 	a.describe()
 	a.sheet.Describe("%d joins and as many leaves, %d a second. A delay includes its label's write.", s.joins, joinRate)
 	results.Print(&a.sheet,
-		column{Title: "Label to active\np50 ms", Digits: 1, Of: func(t turnover) float64 { return t.delays.millis(0.5) }}, p99,
-		column{Title: "Client CPU ms\nper visit", Digits: 1, Of: func(t turnover) float64 { return t.cpu.Seconds() * 1000 / float64(s.joins) }},
-		column{Title: "Requests\nper visit", Digits: 1, Of: func(t turnover) float64 { return float64(t.requests) / float64(s.joins) }}, lost)
+		column{Title: "Label to active\np50 ms", Digits: 1, Of: func(t churnResult) float64 { return t.delays.millis(0.5) }}, p99,
+		column{Title: "Client CPU ms\nper visit", Digits: 1, Of: func(t churnResult) float64 { return t.cpu.Seconds() * 1000 / float64(s.joins) }},
+		column{Title: "Requests\nper visit", Digits: 1, Of: func(t churnResult) float64 { return float64(t.requests) / float64(s.joins) }}, lost)
 	var targets []report.Target
 	for _, row := range tenantryRows {
 		targets = append(append(targets, results.Ratio(row, p99, 1, perNamespace.name, perNamespace.rows...)), results.AtMost(row, 0, lost)...)
@@ -77,7 +77,7 @@ func (s *churnScenario) run(ctx context.Context, a *arena) error {
 	return a.sheet.Judge(targets)
 }
 
-func (s *churnScenario) once(ctx context.Context, a *arena, name contender.Name) (t turnover, err error) {
+func (s *churnScenario) once(ctx context.Context, a *arena, name contender.Name) (t churnResult, err error) {
 	spec := a.spec(name, a.fixture.Tenants)
 	spec.Follow = true
 	process, err := a.settled(ctx, spec)

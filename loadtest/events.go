@@ -43,7 +43,8 @@ func (s *eventsScenario) run(ctx context.Context, a *arena) error {
 		defer process.Kill()
 		var costs eventCosts
 		for i, resource := range []schema.GroupVersionResource{probe.Pods, function.Resource} {
-			if costs[i], err = s.cost(ctx, a, process, resource); err != nil {
+			costs[i], err = s.cost(ctx, a, process, resource)
+			if err != nil {
 				return err
 			}
 		}

@@ -41,25 +41,25 @@ func newFaultsCommand() *cobra.Command {
 	return cmd
 }
 
-// An ordeal is one contender's run under faults.
-type ordeal struct {
+// A faultsResult is one contender's run under faults.
+type faultsResult struct {
 	contender.Status
 	install.Findings
-	ready, settled time.Duration // from the start, and from the last change of a label
-	unwell, held   []string
-	unseen         int // changes to objects that never reached the handlers
+	ready, settled  time.Duration // from the start, and from the last change of a label
+	unhealthy, held []string
+	unseen          int // changes to objects that never reached the handlers
 }
 
-type ordealColumn = report.Column[ordeal]
+type faultsColumn = report.Column[faultsResult]
 
 func (s *faultsScenario) run(ctx context.Context, a *arena) error {
 	if leavers := s.churn / 2; s.churn < 2 || leavers > a.load.Tenants || s.churn-leavers > a.load.Others {
 		return fmt.Errorf("--churn is %d; it must be 2 or more, with half as many --tenants and half as many --others", s.churn)
 	}
-	if slices.ContainsFunc(a.entrants, func(name contender.Name) bool { return !name.IsTenantry() }) {
+	if slices.ContainsFunc(a.selected, func(name contender.Name) bool { return !name.IsTenantry() }) {
 		return errors.New("--contenders: the peers neither follow labels nor provision; choose from tenantry")
 	}
-	var results report.Results[ordeal]
+	var results report.Results[faultsResult]
 	err := a.inTurn(func(name contender.Name) error {
 		result, err := s.once(ctx, a, name)
 		results.Add(string(name), result)
@@ -69,22 +69,22 @@ func (s *faultsScenario) run(ctx context.Context, a *arena) error {
 		return err
 	}
 
-	spared := ordealColumn{Title: "Requests\nspared %", Of: func(o ordeal) float64 { return 100 - 100*float64(o.Injected)/float64(o.Requests) }}
-	mustBeZero := []ordealColumn{
-		{Title: "Objects\nmissing", Of: func(o ordeal) float64 { return float64(len(o.Missing)) }},
-		{Title: "Objects\nleft behind", Of: func(o ordeal) float64 { return float64(len(o.LeftBehind)) }},
-		{Title: "Conditions\nwrong", Of: func(o ordeal) float64 { return float64(len(o.Conditions)) }},
-		{Title: "Tenants\nstuck", Of: func(o ordeal) float64 { return float64(len(o.unwell)) }},
-		{Title: "Leaks", Of: func(o ordeal) float64 { return float64(len(o.held)) }},
-		{Title: "Changes\nunseen", Of: func(o ordeal) float64 { return float64(o.unseen) }},
-		{Title: "False\ndeletes", Of: func(o ordeal) float64 { return float64(o.Deletes) }},
+	spared := faultsColumn{Title: "Requests\nspared %", Of: func(o faultsResult) float64 { return 100 - 100*float64(o.Injected)/float64(o.Requests) }}
+	mustBeZero := []faultsColumn{
+		{Title: "Objects\nmissing", Of: func(o faultsResult) float64 { return float64(len(o.Missing)) }},
+		{Title: "Objects\nleft behind", Of: func(o faultsResult) float64 { return float64(len(o.LeftBehind)) }},
+		{Title: "Conditions\nwrong", Of: func(o faultsResult) float64 { return float64(len(o.Conditions)) }},
+		{Title: "Tenants\nstuck", Of: func(o faultsResult) float64 { return float64(len(o.unhealthy)) }},
+		{Title: "Leaks", Of: func(o faultsResult) float64 { return float64(len(o.held)) }},
+		{Title: "Changes\nunseen", Of: func(o faultsResult) float64 { return float64(o.unseen) }},
+		{Title: "False\ndeletes", Of: func(o faultsResult) float64 { return float64(o.Deletes) }},
 	}
 	a.describe()
 	a.sheet.Describe("%d namespaces join and leave; the faults last from the start to the verdict", s.churn)
-	results.Print(&a.sheet, append([]ordealColumn{
-		{Title: "Ready\ns", Digits: 1, Of: func(o ordeal) float64 { return o.ready.Seconds() }},
-		{Title: "Settled\ns", Digits: 1, Of: func(o ordeal) float64 { return o.settled.Seconds() }},
-		{Title: "Requests", Of: func(o ordeal) float64 { return float64(o.Requests) }},
+	results.Print(&a.sheet, append([]faultsColumn{
+		{Title: "Ready\ns", Digits: 1, Of: func(o faultsResult) float64 { return o.ready.Seconds() }},
+		{Title: "Settled\ns", Digits: 1, Of: func(o faultsResult) float64 { return o.settled.Seconds() }},
+		{Title: "Requests", Of: func(o faultsResult) float64 { return float64(o.Requests) }},
 		spared,
 	}, mustBeZero...)...)
 
@@ -97,7 +97,7 @@ func (s *faultsScenario) run(ctx context.Context, a *arena) error {
 	return a.sheet.Judge(targets)
 }
 
-func (s *faultsScenario) once(ctx context.Context, a *arena, name contender.Name) (o ordeal, err error) {
+func (s *faultsScenario) once(ctx context.Context, a *arena, name contender.Name) (o faultsResult, err error) {
 	in, err := install.New(ctx, a.fixture)
 	if err != nil {
 		return o, err
@@ -110,17 +110,18 @@ func (s *faultsScenario) once(ctx context.Context, a *arena, name contender.Name
 		return o, err
 	}
 	defer process.Kill()
-	if err := s.stir(ctx, a, in, process); err != nil {
+	if err := s.runChurn(ctx, a, in, process); err != nil {
 		return o, err
 	}
 
 	look := func() (wrong []string, err error) {
-		if o.Status, err = process.Status(ctx); err != nil {
+		o.Status, err = process.Status(ctx)
+		if err != nil {
 			return nil, err
 		}
-		o.unwell, o.held = troubles(o.Status, sets.New(in.Tenants()...))
+		o.unhealthy, o.held = findUnhealthy(o.Status, sets.New(in.Tenants()...))
 		o.Findings, err = in.Audit(ctx)
-		return slices.Concat(o.All(), o.unwell, o.held), err
+		return slices.Concat(o.All(), o.unhealthy, o.held), err
 	}
 	began := time.Now()
 	if _, err := a.awaitNone(ctx, look); err != nil {
@@ -136,15 +137,16 @@ func (s *faultsScenario) once(ctx context.Context, a *arena, name contender.Name
 	if err := writer.WriteAll(ctx, targets); err != nil {
 		return o, err
 	}
-	if _, o.unseen, err = a.awaitArrivals(ctx, process, targets, began); err != nil {
+	_, o.unseen, err = a.awaitArrivals(ctx, process, targets, began)
+	if err != nil {
 		return o, err
 	}
 	o.Status, err = process.Status(ctx)
 	return o, err
 }
 
-// stir flips the labels in random order. It also cuts watches, which as a rule last too long to meet a fault.
-func (s *faultsScenario) stir(ctx context.Context, a *arena, in *install.Install, process *contender.Process) error {
+// runChurn flips the labels in random order. It also cuts watches, which as a rule last too long to meet a fault.
+func (s *faultsScenario) runChurn(ctx context.Context, a *arena, in *install.Install, process *contender.Process) error {
 	pool := slices.Concat(a.fixture.Tenants.Namespaces[:s.churn/2], a.fixture.Others.Namespaces[:s.churn-s.churn/2])
 	flips := slices.Repeat(pool, faultFlips)
 	rand.New(rand.NewPCG(s.seed, 0)).Shuffle(len(flips), func(i, j int) { flips[i], flips[j] = flips[j], flips[i] })
@@ -162,22 +164,22 @@ func (s *faultsScenario) stir(ctx context.Context, a *arena, in *install.Install
 	return nil
 }
 
-// troubles names the namespaces that are not in the phase that their label asks for, and what is held for those that left.
-func troubles(status contender.Status, tenants sets.Set[string]) (unwell, held []string) {
+// findUnhealthy names the namespaces that are not in the phase that their label asks for, and what is held for those that left.
+func findUnhealthy(status contender.Status, tenants sets.Set[string]) (unhealthy, held []string) {
 	absent := tenants.Clone()
 	for _, t := range status.Tenants {
 		absent.Delete(t.Name)
 		if !tenants.Has(t.Name) || t.Phase != tenantry.PhaseActive || t.Degraded || t.Stuck {
-			unwell = append(unwell, fmt.Sprintf("%s is %s: %+v", t.Name, t.Phase, t.Parts))
+			unhealthy = append(unhealthy, fmt.Sprintf("%s is %s: %+v", t.Name, t.Phase, t.Parts))
 		}
 	}
 	for name := range absent {
-		unwell = append(unwell, name+" has not joined")
+		unhealthy = append(unhealthy, name+" has not joined")
 	}
 	for _, entry := range status.Ledger {
 		if entry.Overdue || entry.Tenant != "" && !tenants.Has(entry.Tenant) {
 			held = append(held, entry.String()+" is still held")
 		}
 	}
-	return unwell, held
+	return unhealthy, held
 }

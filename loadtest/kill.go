@@ -101,7 +101,8 @@ func (s *killScenario) once(ctx context.Context, a *arena, random *rand.Rand) (s
 		// The daemon holds a sweep of more than five namespaces and more than half of all.
 		flips := pickAtRandom(random, namespaces, min(40, max(5, len(in.Tenants())/3)))
 		var undone int
-		if undone, err = killInChurn(ctx, in, daemon, flips, random); err != nil {
+		undone, err = killInChurn(ctx, in, daemon, flips, random)
+		if err != nil {
 			break
 		}
 		series.restarts++
@@ -120,7 +121,8 @@ func (s *killScenario) once(ctx context.Context, a *arena, random *rand.Rand) (s
 		return series, err
 	}
 	found, err := in.Audit(ctx)
-	if series.touched = len(found.Touched); !matched || len(found.All()) > 0 {
+	series.touched = len(found.Touched)
+	if !matched || len(found.All()) > 0 {
 		series.mismatches++
 	}
 	return series, err

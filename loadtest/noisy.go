@@ -48,8 +48,8 @@ func newNoisyCommand() *cobra.Command {
 	return cmd
 }
 
-// A disturbance is one contender's run of both halves.
-type disturbance struct {
+// A noisyResult is one contender's run of both halves.
+type noisyResult struct {
 	delays     delays  // of the quiet changes
 	heapGrowth float64 // in bytes
 	lateCalls  int     // for the bulky object, once the handler was released
@@ -63,7 +63,7 @@ func (s *noisyScenario) run(ctx context.Context, a *arena) error {
 	if err := s.prepare(ctx, a); err != nil {
 		return err
 	}
-	var results report.Results[disturbance]
+	var results report.Results[noisyResult]
 	for run := 1; run <= a.runs; run++ {
 		fmt.Fprintf(a.progress, "Run %d of %d: %d updates behind every contender's blocked handler\n", run, a.runs, s.updates)
 		runs, err := s.block(ctx, a)
@@ -74,7 +74,7 @@ func (s *noisyScenario) run(ctx context.Context, a *arena) error {
 		if err := a.fixture.Refresh(ctx); err != nil {
 			return err
 		}
-		for i, name := range a.entrants {
+		for i, name := range a.selected {
 			fmt.Fprintf(a.progress, "Run %d of %d: %s beside a noisy tenant\n", run, a.runs, name)
 			if err := s.flood(ctx, a, name, &runs[i]); err != nil {
 				return fmt.Errorf("%s: %w", name, err)
@@ -83,12 +83,12 @@ func (s *noisyScenario) run(ctx context.Context, a *arena) error {
 		}
 	}
 
-	type column = report.Column[disturbance]
-	p50 := column{Title: "Others' delay\np50 ms", Digits: 1, Of: func(d disturbance) float64 { return d.delays.millis(0.5) }}
-	p99 := column{Title: "Others' delay\np99 ms", Digits: 1, Of: func(d disturbance) float64 { return d.delays.millis(0.99) }}
-	growth := column{Title: "Heap growth\nMiB", Digits: 2, Of: func(d disturbance) float64 { return d.heapGrowth / mebibyte }}
-	late := column{Title: "Calls after\nrelease", Of: func(d disturbance) float64 { return float64(d.lateCalls) }}
-	unseen := column{Title: "Changes\nunseen", Of: func(d disturbance) float64 { return float64(d.unseen) }}
+	type column = report.Column[noisyResult]
+	p50 := column{Title: "Others' delay\np50 ms", Digits: 1, Of: func(d noisyResult) float64 { return d.delays.millis(0.5) }}
+	p99 := column{Title: "Others' delay\np99 ms", Digits: 1, Of: func(d noisyResult) float64 { return d.delays.millis(0.99) }}
+	growth := column{Title: "Heap growth\nMiB", Digits: 2, Of: func(d noisyResult) float64 { return d.heapGrowth / mebibyte }}
+	late := column{Title: "Calls after\nrelease", Of: func(d noisyResult) float64 { return float64(d.lateCalls) }}
+	unseen := column{Title: "Changes\nunseen", Of: func(d noisyResult) float64 { return float64(d.unseen) }}
 	a.describe()
 	a.sheet.Describe("%d changes at %s each in one tenant; %d updates behind a blocked handler. A delay includes its write.", s.burst, noisyWork, s.updates)
 	results.Print(&a.sheet, p50, p99, growth, late, unseen)
@@ -128,14 +128,17 @@ func (s *noisyScenario) prepare(ctx context.Context, a *arena) (err error) {
 	// Each quiet change has an object of its own, so that no slow one can hide by merging with the next.
 	s.loud, s.quiet = make([]probe.Target, s.burst), make([]probe.Target, s.burst)
 	for i := range s.burst {
-		if s.loud[i], err = create(noisy, fmt.Sprintf("loud-%d", i), 100); err != nil {
+		s.loud[i], err = create(noisy, fmt.Sprintf("loud-%d", i), 100)
+		if err != nil {
 			return err
 		}
-		if s.quiet[i], err = create(others[i%len(others)], fmt.Sprintf("quiet-%d", i), 100); err != nil {
+		s.quiet[i], err = create(others[i%len(others)], fmt.Sprintf("quiet-%d", i), 100)
+		if err != nil {
 			return err
 		}
 	}
-	if s.bulky, err = create(noisy, "bulky", bulkySize); err != nil {
+	s.bulky, err = create(noisy, "bulky", bulkySize)
+	if err != nil {
 		return err
 	}
 	s.writer, err = probe.NewWriter(a.fixture.Cluster.AdminConfig())
@@ -143,7 +146,7 @@ func (s *noisyScenario) prepare(ctx context.Context, a *arena) (err error) {
 }
 
 // flood times changes in the noisy tenant's neighbours, from the start of its burst.
-func (s *noisyScenario) flood(ctx context.Context, a *arena, name contender.Name, d *disturbance) error {
+func (s *noisyScenario) flood(ctx context.Context, a *arena, name contender.Name, d *noisyResult) error {
 	process, _, err := a.started(ctx, a.spec(name, s.tenants))
 	if err != nil {
 		return err
@@ -187,9 +190,9 @@ func (s *noisyScenario) flood(ctx context.Context, a *arena, name contender.Name
 
 // block measures every entrant's heap behind a blocked handler. They share the updates,
 // which take long to write: one process's heap does not depend on another's.
-func (s *noisyScenario) block(ctx context.Context, a *arena) ([]disturbance, error) {
+func (s *noisyScenario) block(ctx context.Context, a *arena) ([]noisyResult, error) {
 	var processes []*contender.Process
-	for _, name := range a.entrants {
+	for _, name := range a.selected {
 		process, _, err := a.started(ctx, a.spec(name, s.tenants))
 		if err != nil {
 			return nil, err
@@ -197,13 +200,14 @@ func (s *noisyScenario) block(ctx context.Context, a *arena) ([]disturbance, err
 		defer process.Kill()
 		processes = append(processes, process)
 	}
-	runs, bulky := make([]disturbance, len(processes)), []probe.Target{s.bulky}
+	runs, bulky := make([]noisyResult, len(processes)), []probe.Target{s.bulky}
 	sent, err := s.writer.Write(ctx, s.bulky, probe.Mark{Block: true})
 	if err != nil {
 		return nil, err
 	}
 	for i, process := range processes {
-		if _, runs[i].unseen, err = a.awaitArrivals(ctx, process, bulky, sent); err != nil {
+		_, runs[i].unseen, err = a.awaitArrivals(ctx, process, bulky, sent)
+		if err != nil {
 			return nil, err
 		}
 		before, err := a.idle(ctx, process)
@@ -213,7 +217,8 @@ func (s *noisyScenario) block(ctx context.Context, a *arena) ([]disturbance, err
 		runs[i].heapGrowth = -float64(before.HeapBytes)
 	}
 	for range s.updates {
-		if sent, err = s.writer.Write(ctx, s.bulky, probe.Mark{}); err != nil {
+		sent, err = s.writer.Write(ctx, s.bulky, probe.Mark{})
+		if err != nil {
 			return nil, err
 		}
 	}

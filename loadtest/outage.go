@@ -47,9 +47,9 @@ type recovery struct {
 type recoveryColumn = report.Column[recovery]
 
 var (
-	freshAfter    = recoveryColumn{Title: "All fresh\nafter s", Digits: 2, Of: func(r recovery) float64 { return r.fresh.Seconds() }}
-	recoveryLoads = recoveryColumn{Title: "Peak\nloads", Of: func(r recovery) float64 { return float64(r.PeakLoads) }}
-	recoveryHarm  = []recoveryColumn{
+	freshAfter         = recoveryColumn{Title: "All fresh\nafter s", Digits: 2, Of: func(r recovery) float64 { return r.fresh.Seconds() }}
+	recoveryLoads      = recoveryColumn{Title: "Peak\nloads", Of: func(r recovery) float64 { return float64(r.PeakLoads) }}
+	recoveryMustBeZero = []recoveryColumn{
 		{Title: "429s", Of: func(r recovery) float64 { return float64(r.Throttled) }},
 		{Title: "False\ndeletes", Of: func(r recovery) float64 { return float64(r.Deletes) }},
 		{Title: "Phase\nchanges", Of: func(r recovery) float64 { return float64(r.phaseChanges) }},
@@ -81,7 +81,8 @@ func (s *outageScenario) run(ctx context.Context, a *arena) error {
 	var notes string
 	err = a.inTurn(func(name contender.Name) error {
 		r, err := s.once(ctx, a, name, writer, targets)
-		if results.add(name, r); !r.finished {
+		results.add(name, r)
+		if !r.finished {
 			notes += fmt.Sprintf("%s did not finish in %s; by then: %d requests, %d peak loads, %d answers of 429\n", name, a.timeout, r.Requests, r.PeakLoads, r.Throttled)
 		}
 		return err
@@ -92,23 +93,17 @@ func (s *outageScenario) run(ctx context.Context, a *arena) error {
 	a.describe()
 	a.sheet.Describe("The server is down for %s, and %d objects have changed by its return", s.down, len(targets))
 	sent := recoveryColumn{Title: "Requests", Of: func(r recovery) float64 { return float64(r.Requests) }}
-	results.exact.Print(&a.sheet, append([]recoveryColumn{freshAfter, sent, recoveryLoads}, recoveryHarm...)...)
+	results.exact.Print(&a.sheet, append([]recoveryColumn{freshAfter, sent, recoveryLoads}, recoveryMustBeZero...)...)
 	fmt.Fprint(a.sheet.Out, notes)
 	return a.sheet.Judge(results.targets())
 }
 
 func (s *outageScenario) once(ctx context.Context, a *arena, name contender.Name, writer *probe.Writer, targets []probe.Target) (r recovery, err error) {
-	process, _, err := a.started(ctx, a.spec(name, a.fixture.Tenants))
+	process, err := a.settledAsIs(ctx, a.spec(name, a.fixture.Tenants))
 	if err != nil {
 		return r, err
 	}
 	defer process.Kill()
-	if _, err := a.idle(ctx, process); err != nil {
-		return r, err
-	}
-	if err := process.Reset(ctx); err != nil {
-		return r, err
-	}
 
 	// The changes go through a server that the contender never meets, as they would through
 	// another member of a control plane. So none of our writes is in the measured time.
@@ -126,7 +121,7 @@ func (s *outageScenario) once(ctx context.Context, a *arena, name contender.Name
 	if !dispatch.Sleep(ctx, s.down) {
 		return r, ctx.Err()
 	}
-	ready, err := reviveServer(ctx, cluster)
+	ready, err := startServer(ctx, cluster)
 	if err != nil {
 		return r, err
 	}
@@ -135,18 +130,20 @@ func (s *outageScenario) once(ctx context.Context, a *arena, name contender.Name
 	if err != nil {
 		return r, err
 	}
-	if r.finished, r.fresh = lacking == 0, a.timeout; r.finished {
-		r.fresh = max(0, lastNews(arrivals).Sub(ready))
+	r.finished, r.fresh = lacking == 0, a.timeout
+	if r.finished {
+		r.fresh = max(0, lastFirstArrival(arrivals).Sub(ready))
 	}
-	if r.Status, err = process.Status(ctx); err == nil && name.IsTenantry() {
+	r.Status, err = process.Status(ctx)
+	if err == nil && name.IsTenantry() {
 		r.phaseChanges = a.load.Tenants - activeSince(r.Tenants, began)
 	}
 	return r, err
 }
 
-// reviveServer starts the server, and returns when it first said that it was ready.
+// startServer starts the server, and returns when it first said that it was ready.
 // StartAPIServer notices that later, which would flatter the contenders.
-func reviveServer(ctx context.Context, cluster *localcluster.Cluster) (ready time.Time, err error) {
+func startServer(ctx context.Context, cluster *localcluster.Cluster) (ready time.Time, err error) {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return cluster.StartAPIServer(ctx) })
 	group.Go(func() error {
@@ -159,8 +156,8 @@ func reviveServer(ctx context.Context, cluster *localcluster.Cluster) (ready tim
 	return ready, err
 }
 
-// lastNews returns when the last object arrived for the first time. A relist may bring one again.
-func lastNews(arrivals []probe.Arrival) (last time.Time) {
+// lastFirstArrival returns when the last object arrived for the first time. A relist may bring one again.
+func lastFirstArrival(arrivals []probe.Arrival) (last time.Time) {
 	seen := map[types.UID]bool{}
 	for _, arrival := range arrivals {
 		if !seen[arrival.UID] {
@@ -197,7 +194,7 @@ func (rs *recoveries) targets() []report.Target {
 		{Name: against, Value: rs.exact.Median(string(contender.TenantryNamespaced), freshAfter) / peer, Max: 0.2, Cost: true},
 	}
 	for _, row := range tenantryRows {
-		targets = slices.Concat(targets, rs.exact.AtMost(row, 16, recoveryLoads), rs.exact.AtMost(row, 0, recoveryHarm...))
+		targets = slices.Concat(targets, rs.exact.AtMost(row, 16, recoveryLoads), rs.exact.AtMost(row, 0, recoveryMustBeZero...))
 	}
 	return targets
 }

@@ -236,7 +236,8 @@ func (r *replicasRun) hangOne(ctx context.Context) error {
 		return fmt.Errorf("%s reported a clean exit, though a callback had not returned", victim.Name)
 	}
 	named, err := victim.Logged("overstays", tenant, fleet.Worker)
-	if r.unnamed = 1; named {
+	r.unnamed = 1
+	if named {
 		r.unnamed = 0
 	}
 	return errors.Join(err, r.settle(ctx))

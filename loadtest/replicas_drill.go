@@ -46,11 +46,13 @@ func newDrill(name, summary string, adopt bool, run func(context.Context, *drill
 			}
 			ctx := cmd.Context()
 			d.progress, d.table = cmd.ErrOrStderr(), table.NewWriter()
-			if d.world, err = fleet.Start(ctx, d.load, localcluster.Options{Version: kubernetesVersion(), Progress: d.progress}); err != nil {
+			d.world, err = fleet.Start(ctx, d.load, localcluster.Options{Version: kubernetesVersion(), Progress: d.progress})
+			if err != nil {
 				return err
 			}
 			defer func() { err = errors.Join(err, d.world.Stop()) }()
-			if d.fleet, err = d.world.Fleet(ctx, adopt); err != nil {
+			d.fleet, err = d.world.Fleet(ctx, adopt)
+			if err != nil {
 				return err
 			}
 			return d.judge(run(ctx, d))

@@ -41,7 +41,8 @@ func newRollingUpdateCommand() *cobra.Command {
 func (r *rollingRun) run(ctx context.Context, d *drill) []report.Target {
 	r.drill = d
 	d.step(ctx, "Start, and adopt every Pod", func(ctx context.Context) (err error) {
-		if r.audit, err = d.world.Audit(ctx); err != nil {
+		r.audit, err = d.world.Audit(ctx)
+		if err != nil {
 			return err
 		}
 		return d.begin(ctx, r.size)
@@ -116,7 +117,8 @@ func (r *rollingRun) pause(ctx context.Context) error {
 		return err
 	}
 	for _, e := range stale.Events(func(e fleet.Event) bool { return e.Late }) {
-		if r.late[e.Method]++; e.Succeeded() {
+		r.late[e.Method]++
+		if e.Succeeded() {
 			r.won[e.Method]++
 		}
 	}

@@ -27,7 +27,7 @@ const (
 type soakScenario struct {
 	duration time.Duration
 
-	processes []*contender.Process // one for each entrant
+	processes []*contender.Process // one for each selected contender
 	writer    *probe.Writer
 	targets   []probe.Target
 	joins     int
@@ -58,11 +58,12 @@ func (s *soakScenario) run(ctx context.Context, a *arena) (err error) {
 	if s.duration <= 0 || s.duration > 24*time.Hour || a.load.Others < 1 || a.load.Functions < 1 {
 		return errors.New("--duration must be above 0 and at most 24h, and --others and --functions 1 or more")
 	}
-	if slices.ContainsFunc(a.entrants, func(name contender.Name) bool { return !name.IsTenantry() }) {
+	if slices.ContainsFunc(a.selected, func(name contender.Name) bool { return !name.IsTenantry() }) {
 		return errors.New("--contenders: the peers do not provision; choose from tenantry and tenantry-packed")
 	}
 	probed := a.fixture.Tenants.Namespaces[:min(soakProbed, a.load.Tenants)]
-	if s.writer, s.targets, err = a.probes(ctx, probed, probe.Pods, function.Resource); err != nil {
+	s.writer, s.targets, err = a.probes(ctx, probed, probe.Pods, function.Resource)
+	if err != nil {
 		return err
 	}
 	var results report.Results[sample]
@@ -81,7 +82,7 @@ func (s *soakScenario) run(ctx context.Context, a *arena) (err error) {
 	a.sheet.Describe("%s of churn, with %d joins and as many leaves in all. The contenders run side by side.", s.duration, s.joins)
 	results.Print(&a.sheet, heap, running, series, open)
 	var targets []report.Target
-	for _, name := range a.entrants {
+	for _, name := range a.selected {
 		ratio := func(what string, c column, limit float64, cost bool) {
 			value := results.Median(soakRow(name, soakSamples), c) / results.Median(soakRow(name, 0), c)
 			targets = append(targets, report.Target{Name: fmt.Sprintf("%s: %s at the end, against after the warm-up", name, what), Value: value, Max: limit, Cost: cost})
@@ -102,7 +103,7 @@ func (s *soakScenario) once(ctx context.Context, a *arena, results *report.Resul
 	if err := a.fixture.Refresh(ctx); err != nil {
 		return err
 	}
-	for _, name := range a.entrants {
+	for _, name := range a.selected {
 		in, err := install.New(ctx, a.fixture)
 		if err != nil {
 			return err
@@ -118,19 +119,19 @@ func (s *soakScenario) once(ctx context.Context, a *arena, results *report.Resul
 	}
 	samples := make([][]sample, len(s.processes))
 	for index := 0; index <= soakSamples; index++ {
-		if err := s.stir(ctx, a); err != nil {
+		if err := s.runChurn(ctx, a); err != nil {
 			return err
 		}
 		for i, process := range s.processes {
 			taken, err := s.take(ctx, a, process)
 			if err != nil {
-				return fmt.Errorf("%s: %w", a.entrants[i], err)
+				return fmt.Errorf("%s: %w", a.selected[i], err)
 			}
 			samples[i] = append(samples[i], taken)
-			fmt.Fprintf(a.progress, "%s: %.2f MiB, %d goroutines\n", soakRow(a.entrants[i], index), float64(taken.HeapBytes)/mebibyte, taken.Goroutines)
+			fmt.Fprintf(a.progress, "%s: %.2f MiB, %d goroutines\n", soakRow(a.selected[i], index), float64(taken.HeapBytes)/mebibyte, taken.Goroutines)
 		}
 	}
-	for i, name := range a.entrants {
+	for i, name := range a.selected {
 		for index, taken := range samples[i] {
 			results.Add(soakRow(name, index), taken)
 		}
@@ -138,8 +139,8 @@ func (s *soakScenario) once(ctx context.Context, a *arena, results *report.Resul
 	return nil
 }
 
-// stir has every other namespace visit, again and again, while the tenants' objects change.
-func (s *soakScenario) stir(ctx context.Context, a *arena) error {
+// runChurn has every other namespace visit, again and again, while the tenants' objects change.
+func (s *soakScenario) runChurn(ctx context.Context, a *arena) error {
 	for end := time.Now().Add(s.duration / soakSamples); time.Now().Before(end); s.joins += a.load.Others {
 		group, ctx := errgroup.WithContext(ctx)
 		group.Go(func() error { return s.writer.WriteAll(ctx, s.targets) })
@@ -157,9 +158,9 @@ func (s *soakScenario) stir(ctx context.Context, a *arena) error {
 func (s *soakScenario) take(ctx context.Context, a *arena, process *contender.Process) (taken sample, err error) {
 	atRest, err := a.awaitNone(ctx, func() ([]string, error) {
 		status, err := process.Status(ctx)
-		unwell, held := troubles(status, sets.New(a.fixture.Tenants.Namespaces...))
+		unhealthy, held := findUnhealthy(status, sets.New(a.fixture.Tenants.Namespaces...))
 		taken.series = status.Series
-		return append(unwell, held...), err
+		return append(unhealthy, held...), err
 	})
 	if !atRest {
 		return taken, errors.Join(errors.New("it did not come to rest"), err)

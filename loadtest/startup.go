@@ -55,10 +55,10 @@ type startEntry struct {
 
 func (s *startupScenario) run(ctx context.Context, a *arena) error {
 	var entries []startEntry
-	for _, name := range a.entrants {
+	for _, name := range a.selected {
 		entries = append(entries, startEntry{string(name), name, a.fixture.Tenants})
 	}
-	if slices.Contains(a.entrants, contender.TenantryCluster) {
+	if slices.Contains(a.selected, contender.TenantryCluster) {
 		entries = append(entries,
 			startEntry{startEveryone, contender.TenantryCluster, a.fixture.Everyone()},
 			startEntry{startFewer, contender.TenantryCluster, a.fixture.Tenth})
@@ -104,10 +104,12 @@ func measureStart(ctx context.Context, a *arena, process *contender.Process, ten
 	ctx, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
 
-	if result.sync, err = process.Start(ctx); err != nil {
+	result.sync, err = process.Start(ctx)
+	if err != nil {
 		return start{}, err
 	}
-	if result.Usage, err = process.Measure(ctx); err != nil {
+	result.Usage, err = process.Measure(ctx)
+	if err != nil {
 		return start{}, err
 	}
 	if want := tenants.Objects; result.Seen != want {

@@ -93,7 +93,8 @@ func (g *Gate) admit() {
 		if front == nil {
 			return
 		}
-		if g.skipped++; class == Relist {
+		g.skipped++
+		if class == Relist {
 			g.skipped = 0
 		}
 		g.inUse[class]++

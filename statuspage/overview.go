@@ -39,7 +39,8 @@ type excerpt[T any] struct {
 }
 
 func (e *excerpt[T]) add(row T) {
-	if e.Total++; len(e.Rows) < maxRows {
+	e.Total++
+	if len(e.Rows) < maxRows {
 		e.Rows = append(e.Rows, row)
 	}
 }
@@ -55,7 +56,8 @@ func overviewOf(mgr *tenantry.Manager, search, shard string) overview {
 		asked := (shard == "" || shard == strconv.Itoa(t.Shard)) && matches(t, search)
 		switch tile := &o.Shards[t.Shard]; {
 		case unhealthy(t):
-			if tile.Unhealthy++; asked {
+			tile.Unhealthy++
+			if asked {
 				o.Tenants.add(shortened(t))
 			}
 			continue
@@ -72,7 +74,8 @@ func overviewOf(mgr *tenantry.Manager, search, shard string) overview {
 		o.Tenants.add(t)
 	}
 	for _, e := range mgr.Ledger() {
-		if o.Held[e.Kind] += e.Count; e.Overdue {
+		o.Held[e.Kind] += e.Count
+		if e.Overdue {
 			o.Leaks.add(e)
 		}
 	}

@@ -93,7 +93,8 @@ func newCache(config *rest.Config, options tenantry.Options, o cache.Options) (*
 	if err != nil {
 		return nil, err
 	}
-	if config, err = through(o.HTTPClient, config); err != nil {
+	config, err = through(o.HTTPClient, config)
+	if err != nil {
 		return nil, err
 	}
 	manager, err := tenantry.New(config, options)
@@ -101,7 +102,8 @@ func newCache(config *rest.Config, options tenantry.Options, o cache.Options) (*
 		return nil, err
 	}
 	if o.Mapper == nil {
-		if o.Mapper, err = newMapper(manager.RESTConfig()); err != nil {
+		o.Mapper, err = newMapper(manager.RESTConfig())
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -112,7 +114,8 @@ func newCache(config *rest.Config, options tenantry.Options, o cache.Options) (*
 
 // Start runs the Manager until ctx ends, and returns its error.
 func (c *tenantCache) Start(ctx context.Context) error {
-	if c.started.Swap(true) {
+	again := c.started.Swap(true)
+	if again {
 		return errors.New("ctrlcache: the cache was already started; make a new one to run again")
 	}
 	defer close(c.stopped)

@@ -84,10 +84,12 @@ func (c *tenantCache) watch(key kindKey) (*kind, error) {
 	}
 	var k *kind
 	c.kinds.edit(func(all map[kindKey]*kind) {
-		if k = all[key]; k != nil {
+		k = all[key]
+		if k != nil {
 			return
 		}
-		if k, err = c.newKind(key, mapping.Scope.Name() == meta.RESTScopeNameNamespace); err == nil {
+		k, err = c.newKind(key, mapping.Scope.Name() == meta.RESTScopeNameNamespace)
+		if err == nil {
 			all[key] = k
 		}
 	})

@@ -61,7 +61,8 @@ func TestAdoptionAndCleanupAreDoneBeforeAddFunc(t *testing.T) {
 				}
 				found := stamps{}
 				for _, pod := range list.Items {
-					if found[pod.Name] = pod.Annotations["executorInstanceId"]; found[pod.Name] == m.InstanceID(t) {
+					found[pod.Name] = pod.Annotations["executorInstanceId"]
+					if found[pod.Name] == m.InstanceID(t) {
 						found[pod.Name] = "ours"
 					}
 				}

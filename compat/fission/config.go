@@ -71,7 +71,8 @@ func ConfigFromEnv() (Config, error) {
 	}
 	// Read as false, a slip of the keyboard would have the clean-up delete every warm Pod.
 	if value := strings.TrimSpace(os.Getenv("ADOPT_EXISTING_RESOURCES")); value != "" {
-		if c.AdoptExistingResources, err = strconv.ParseBool(value); err != nil {
+		c.AdoptExistingResources, err = strconv.ParseBool(value)
+		if err != nil {
 			return Config{}, fmt.Errorf("fission: ADOPT_EXISTING_RESOURCES is %.40q; use true or false", value)
 		}
 	}

@@ -90,7 +90,8 @@ func NewNamespaceManager(restConfig *rest.Config, c Config) (*NamespaceManager, 
 	if err := provideAccounts(manager, c); err != nil {
 		return nil, err
 	}
-	if m.adopter, err = registerAdoption(manager, c); err != nil {
+	m.adopter, err = registerAdoption(manager, c)
+	if err != nil {
 		return nil, err
 	}
 	defaultResolver.Store(m.resolver)

@@ -55,7 +55,8 @@ func shares(holders, replicas []string) map[string]int {
 	})
 	shares := make(map[string]int, len(replicas))
 	for rank, replica := range ranked {
-		if shares[replica] = base; rank < extra {
+		shares[replica] = base
+		if rank < extra {
 			shares[replica]++
 		}
 	}

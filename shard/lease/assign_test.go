@@ -28,7 +28,8 @@ func TestSharesAreEvenAndOnlyWhatMustMoveDoes(t *testing.T) {
 		require.NotContains(t, owners, "")
 		for _, replica := range replicas {
 			require.Contains(t, []int{base, base + 1}, owned[replica])
-			if couldStay += min(held[replica], base); held[replica] > base && extra > 0 {
+			couldStay += min(held[replica], base)
+			if held[replica] > base && extra > 0 {
 				couldStay++
 				extra--
 			}

@@ -91,7 +91,7 @@ func (c *Coordinator) settleFor() time.Duration { return min(c.duration/4, time.
 
 func (c *Coordinator) requestTimeout() time.Duration { return max(c.duration/4, time.Second) }
 
-func (c *Coordinator) poke() {
+func (c *Coordinator) requestReconcile() {
 	select {
 	case c.wake <- struct{}{}:
 	default:
@@ -114,7 +114,7 @@ func (c *Coordinator) Run(parent context.Context) error {
 
 	ctx, refuse := context.WithCancelCause(parent)
 	defer refuse(nil)
-	c.observer = &observer{log: c.log, changed: c.poke, refused: refuse}
+	c.observer = &observer{log: c.log, changed: c.requestReconcile, refused: refuse}
 	var running sync.WaitGroup
 	running.Go(func() { c.heartbeat(ctx, refuse) })
 	running.Go(func() {
@@ -191,7 +191,7 @@ func (c *Coordinator) reconcile(ctx context.Context, running *sync.WaitGroup) {
 }
 
 // holders ignores expiry, so that after an outage each replica gets its own shards back.
-func (c *Coordinator) holders(leases map[string]sighting) []string {
+func (c *Coordinator) holders(leases map[string]observedLease) []string {
 	holders := make([]string, c.config.Shards)
 	for index := range holders {
 		if s, ok := leases[c.shardName(index)]; ok {
@@ -201,7 +201,7 @@ func (c *Coordinator) holders(leases map[string]sighting) []string {
 	return holders
 }
 
-func liveReplicas(leases map[string]sighting, shards int, now time.Time) (identities []string) {
+func liveReplicas(leases map[string]observedLease, shards int, now time.Time) (identities []string) {
 	for _, s := range leases {
 		if s.is(leaseform.RoleReplica) && s.held(now) && leaseform.Shards(s.Lease) == shards {
 			identities = append(identities, leaseform.Holder(s.Lease))

@@ -135,7 +135,8 @@ func (f *fleet) awaitShares(replicas []*replica, want ...int) {
 		for _, r := range replicas {
 			got = append(got, r.shards())
 		}
-		if slices.Sort(got); !slices.Equal(got, want) {
+		slices.Sort(got)
+		if !slices.Equal(got, want) {
 			return fmt.Errorf("the shares are %v, not %v", got, want)
 		}
 		for _, tenant := range f.tenants {

@@ -14,7 +14,7 @@ import (
 // keepLayout makes sure that the layout Lease and the shards' Leases exist, and
 // changes the layout to this replica's once nobody uses the old one. It reports
 // whether the layout is this replica's, or else whether it is about to be.
-func (c *Coordinator) keepLayout(ctx context.Context, leases map[string]sighting, now time.Time) (usable, busy bool) {
+func (c *Coordinator) keepLayout(ctx context.Context, leases map[string]observedLease, now time.Time) (usable, busy bool) {
 	mine, inUse, longest := c.config.Shards, 0, c.duration
 	for _, s := range leases {
 		c.installed = c.installed || s.is(leaseform.RoleLayout) || s.is(leaseform.RoleShard) && s.Spec.RenewTime != nil
@@ -54,7 +54,7 @@ func (c *Coordinator) keepLayout(ctx context.Context, leases map[string]sighting
 	return false, true
 }
 
-func (c *Coordinator) changeLayout(ctx context.Context, leases map[string]sighting, layout *coordinationv1.Lease) {
+func (c *Coordinator) changeLayout(ctx context.Context, leases map[string]observedLease, layout *coordinationv1.Lease) {
 	recorded, mine := leaseform.Shards(layout), c.config.Shards
 	if !c.createShards(ctx, leases, recorded, mine, 0) {
 		return
@@ -75,7 +75,7 @@ func (c *Coordinator) changeLayout(ctx context.Context, leases map[string]sighti
 	}
 }
 
-func (c *Coordinator) countShards(leases map[string]sighting, shards int) (n int) {
+func (c *Coordinator) countShards(leases map[string]observedLease, shards int) (n int) {
 	for index := range shards {
 		if _, ok := leases[c.shardName(index)]; ok {
 			n++
@@ -86,7 +86,7 @@ func (c *Coordinator) countShards(leases map[string]sighting, shards int) (n int
 
 // createShards makes the missing Leases of shards from to to-1, in quarantine
 // for rest unless that is zero.
-func (c *Coordinator) createShards(ctx context.Context, leases map[string]sighting, from, to int, rest time.Duration) bool {
+func (c *Coordinator) createShards(ctx context.Context, leases map[string]observedLease, from, to int, rest time.Duration) bool {
 	for index := from; index < to; index++ {
 		if _, ok := leases[c.shardName(index)]; ok {
 			continue
@@ -122,7 +122,7 @@ func (c *Coordinator) checkLayout(ctx context.Context) error {
 	known, _ := c.observer.snapshot()
 	now := time.Now()
 	for i := range list.Items {
-		s := sighting{&list.Items[i], now}
+		s := observedLease{&list.Items[i], now}
 		if old, ok := known[s.Name]; ok && old.ResourceVersion == s.ResourceVersion {
 			s = old
 		}

@@ -21,19 +21,24 @@ func (c *Coordinator) heartbeat(ctx context.Context, refuse func(error)) {
 	joined, failures, refusals := false, 0, 0
 	for wait := time.Duration(0); dispatch.Sleep(ctx, wait); {
 		var err error
-		if own, err = c.beat(ctx, own); err == nil {
+		own, err = c.beat(ctx, own)
+		if err == nil {
 			joined, failures, wait = true, 0, c.duration/4
 			continue
 		}
 		// It must be back within the settling time of the server's return.
 		wait = c.settleFor() / 2
-		if failures++; failures == 2 && ctx.Err() == nil {
+		failures++
+		if failures == 2 && ctx.Err() == nil {
 			c.log.Error(err, "Cannot renew this replica's Lease; retrying")
 		}
 		refused := apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
 		if joined || !refused || c.config.Feeds.Client.Outage(ctx, err, func(error) {}) {
 			refusals = 0
-		} else if refusals++; refusals == refusalsAtStart {
+			continue
+		}
+		refusals++
+		if refusals == refusalsAtStart {
 			refuse(err)
 		}
 	}
@@ -71,7 +76,7 @@ func (c *Coordinator) beat(ctx context.Context, own *coordinationv1.Lease) (writ
 
 // forgetDeadReplicas deletes the Leases of replicas that were killed. One that
 // was only cut off makes its own again.
-func (c *Coordinator) forgetDeadReplicas(ctx context.Context, leases map[string]sighting, now time.Time) {
+func (c *Coordinator) forgetDeadReplicas(ctx context.Context, leases map[string]observedLease, now time.Time) {
 	for _, s := range leases {
 		if s.is(leaseform.RoleReplica) && !s.held(now) && now.Sub(c.memberSince) > leaseform.Duration(s.Lease) {
 			c.try(ctx, "delete "+s.Name, func(ctx context.Context) error { return c.leases.Delete(ctx, s.Name, unchanged(s.Lease)) })

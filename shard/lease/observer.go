@@ -14,17 +14,17 @@ import (
 	"github.com/tenantry/tenantry/internal/part"
 )
 
-// sighting is a Lease, and when this process first saw that version of it.
+// observedLease is a Lease, and when this process first saw that version of it.
 // Expiry is judged from then, so no two clocks are ever compared.
-type sighting struct {
+type observedLease struct {
 	*coordinationv1.Lease
 	at time.Time
 }
 
-func (s sighting) is(role string) bool { return s.Labels[leaseform.RoleLabel] == role }
+func (s observedLease) is(role string) bool { return s.Labels[leaseform.RoleLabel] == role }
 
 // held reports whether the holder may still be working.
-func (s sighting) held(now time.Time) bool {
+func (s observedLease) held(now time.Time) bool {
 	return leaseform.Holder(s.Lease) != "" && now.Sub(s.at) <= leaseform.Duration(s.Lease)
 }
 
@@ -35,18 +35,18 @@ type observer struct {
 	refused func(error)
 
 	mu      sync.Mutex // guards leases and current
-	leases  map[string]sighting
+	leases  map[string]observedLease
 	current bool // the watch is open, as far as is known
 }
 
-func (o *observer) snapshot() (leases map[string]sighting, current bool) {
+func (o *observer) snapshot() (leases map[string]observedLease, current bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return maps.Clone(o.leases), o.current
 }
 
-func (o *observer) read(raw *wire.Object) (sighting, bool) {
-	s := sighting{&coordinationv1.Lease{}, time.Now()}
+func (o *observer) read(raw *wire.Object) (observedLease, bool) {
+	s := observedLease{&coordinationv1.Lease{}, time.Now()}
 	raw.Trim()
 	if err := wire.Unmarshal(raw.Format, raw.Raw, s.Lease); err != nil {
 		o.log.Error(err, "Cannot decode a Lease")
@@ -63,7 +63,8 @@ func (o *observer) Event(deleted bool, raw *wire.Object) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	old, known := o.leases[s.Name]
-	if o.leases[s.Name] = s; deleted {
+	o.leases[s.Name] = s
+	if deleted {
 		delete(o.leases, s.Name)
 	}
 	if deleted || !known || !old.held(s.at) || leaseform.Holder(old.Lease) != leaseform.Holder(s.Lease) {
@@ -84,11 +85,11 @@ func (o *observer) Health(h part.Health) {
 	o.changed()
 }
 
-func (o *observer) Load() feed.Load { return &load{o, map[string]sighting{}} }
+func (o *observer) Load() feed.Load { return &load{o, map[string]observedLease{}} }
 
 type load struct {
 	o      *observer
-	leases map[string]sighting
+	leases map[string]observedLease
 }
 
 func (l *load) Add(raw *wire.Object) {

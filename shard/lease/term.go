@@ -69,16 +69,18 @@ func (t *term) renewed(version uint64, sent time.Time) {
 	c := t.coordinator
 	t.expiry.Store(new(sent.Add(c.duration)))
 	left := time.Until(sent.Add(c.giveUpAfter()))
-	if t.watchdog.Reset(left); left <= 0 {
+	t.watchdog.Reset(left)
+	if left <= 0 {
 		t.lose(errUnrenewed)
 	}
-	if t.epoch.CompareAndSwap(0, version) {
+	first := t.epoch.CompareAndSwap(0, version)
+	if first {
 		close(t.acquired)
 	}
 }
 
 // check ends the term if the watch shows that its Lease has gone.
-func (t *term) check(s sighting) {
+func (t *term) check(s observedLease) {
 	epoch := t.epoch.Load()
 	if s.Lease == nil || s.UID != t.from.UID || epoch != 0 && versionOf(s.Lease) > epoch && leaseform.Holder(s.Lease) != t.coordinator.identity {
 		t.lose(errTaken)
@@ -150,7 +152,7 @@ func (t *term) serve() {
 	c.working[t.index].Store(t)
 	c.config.Take(t.index, t.epoch.Load())
 	t.taken.Store(true)
-	c.poke()
+	c.requestReconcile()
 	<-t.work.Done()
 }
 

@@ -91,7 +91,8 @@ func Register(mgr *tenantry.Manager, opts Options) (*Adopter, error) {
 		manager: mgr, log: o.Logger.WithName(opts.Name), options: opts, instance: strings.ToLower(rand.Text()[:10]),
 		objects: objects, writes: semaphore.NewWeighted(int64(opts.Concurrency)), unfinished: map[string]*progress{},
 	}
-	if a.counts, err = registerCounts(o.Registerer); err != nil {
+	a.counts, err = registerCounts(o.Registerer)
+	if err != nil {
 		return nil, fmt.Errorf("adopt: cannot register metrics: %w", err)
 	}
 	err = mgr.Subscribe(tenantry.Subscriber{

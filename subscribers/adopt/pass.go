@@ -162,7 +162,8 @@ func (p *pass) ask(ctx context.Context, c candidate) (keep bool, err error) {
 		return keep, nil
 	}
 	// A callback that was cut short may have taken that for a reason to discard.
-	if keep, err = c.keep(ctx, p.tenant); err != nil || ctx.Err() != nil {
+	keep, err = c.keep(ctx, p.tenant)
+	if err != nil || ctx.Err() != nil {
 		return false, cmp.Or(err, context.Cause(ctx))
 	}
 	if p.verdicts == nil {

@@ -33,7 +33,8 @@ func (a *Adopter) Stamp(t tenantry.Tenant, object metav1.Object) {
 }
 
 func (a *Adopter) stampOf(object metav1.Object) (stamp string, stamped bool) {
-	if stamp, stamped = object.GetAnnotations()[a.options.StampKey]; !stamped && a.options.LegacyLabel != "" {
+	stamp, stamped = object.GetAnnotations()[a.options.StampKey]
+	if !stamped && a.options.LegacyLabel != "" {
 		stamp, stamped = object.GetLabels()[a.options.LegacyLabel]
 	}
 	return stamp, stamped

@@ -57,7 +57,8 @@ func TestFailedExpiryIsRepeatedAloneAndNeverLost(t *testing.T) {
 		c, _ := joined(t, Options[string, int]{
 			MaxIdle: time.Minute,
 			OnExpire: func(_ context.Context, _ tenantry.Tenant, key string, _ int) error {
-				switch calls[key]++; {
+				calls[key]++
+				switch {
 				case key == "panics once" && calls[key] == 1:
 					panic("bug")
 				case key == "fails":

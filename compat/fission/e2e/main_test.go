@@ -61,7 +61,8 @@ func (s suite) run(ctx context.Context) (code int, err error) {
 	}
 	defer func() { err = errors.Join(err, cluster.Stop()) }()
 	env = &clustertest.Env{Cluster: cluster, Admin: cluster.Admin()}
-	if env.Dynamic, err = dynamic.NewForConfig(cluster.AdminConfig()); err != nil {
+	env.Dynamic, err = dynamic.NewForConfig(cluster.AdminConfig())
+	if err != nil {
 		return 0, err
 	}
 	if err := installCRDs(ctx, "functions", "environments"); err != nil {

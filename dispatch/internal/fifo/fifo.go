@@ -21,7 +21,8 @@ func (q *Queue[T]) Pop() (item T, ok bool) {
 		return item, false
 	}
 	item, q.items[0] = q.items[0], item
-	if q.items = q.items[1:]; len(q.items) == 0 {
+	q.items = q.items[1:]
+	if len(q.items) == 0 {
 		q.items = nil
 	}
 	return item, true

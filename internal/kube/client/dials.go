@@ -56,7 +56,11 @@ func (d *dials) roundTrip(next http.RoundTripper, req *http.Request) (*http.Resp
 // admit returns nil when a dial may go ahead. ctx has the values of its request's.
 func (d *dials) admit(ctx context.Context) error {
 	a, ok := ctx.Value(attemptKey{}).(*attempt)
-	if !ok || !d.multiplexed.Load() || d.leader.CompareAndSwap(nil, a) {
+	if !ok || !d.multiplexed.Load() {
+		return nil
+	}
+	leads := d.leader.CompareAndSwap(nil, a)
+	if leads {
 		return nil
 	}
 	leader := d.leader.Load()

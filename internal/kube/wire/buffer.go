@@ -111,7 +111,8 @@ func (b *buffer) varint() (uint64, error) {
 // token skips JSON white space and returns the next byte without consuming it.
 func (b *buffer) token() (byte, error) {
 	for {
-		if b.consume(skipSpace(b.data, 0)); len(b.data) > 0 {
+		b.consume(skipSpace(b.data, 0))
+		if len(b.data) > 0 {
 			return b.data[0], nil
 		}
 		if err := b.more(); err != nil {

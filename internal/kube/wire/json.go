@@ -25,7 +25,8 @@ func (s *scanner) end(data []byte) int {
 			for data[s.at-2-escapes] == '\\' { // stops at the opening quote at the latest
 				escapes++
 			}
-			if s.inString = escapes%2 == 1; !s.inString && s.depth == 0 {
+			s.inString = escapes%2 == 1
+			if !s.inString && s.depth == 0 {
 				return s.at
 			}
 			continue
@@ -39,7 +40,8 @@ func (s *scanner) end(data []byte) int {
 			if s.depth == 0 {
 				return s.at
 			}
-			if s.depth--; s.depth == 0 {
+			s.depth--
+			if s.depth == 0 {
 				return s.at + 1
 			}
 		case ',', ' ', '\t', '\r', '\n':
@@ -81,7 +83,8 @@ func members(object []byte, visit func(key, value []byte, valueAt int, cut span)
 	if at == len(object) || object[at] != '{' {
 		return false
 	}
-	if at = skipSpace(object, at+1); at < len(object) && object[at] == '}' {
+	at = skipSpace(object, at+1)
+	if at < len(object) && object[at] == '}' {
 		return true
 	}
 	for previousEnd := 0; ; {
@@ -95,7 +98,8 @@ func members(object []byte, visit func(key, value []byte, valueAt int, cut span)
 			return false
 		}
 		valueAt := skipSpace(object, colon+1)
-		if n = new(scanner).end(object[valueAt:]); n <= 0 {
+		n = new(scanner).end(object[valueAt:])
+		if n <= 0 {
 			return false
 		}
 		end := valueAt + n

@@ -42,7 +42,8 @@ type listReader struct {
 }
 
 func (r *listReader) item(raw []byte) (err error) {
-	if r.object, err = Peek(r.format, raw); err == nil {
+	r.object, err = Peek(r.format, raw)
+	if err == nil {
 		r.visit(&r.object)
 	}
 	return err

@@ -106,7 +106,8 @@ func Status(format Format, body []byte) (metav1.Status, bool) {
 	var status metav1.Status
 	if format == Protobuf {
 		var ok bool
-		if body, ok = unwrap(body); !ok {
+		body, ok = unwrap(body)
+		if !ok {
 			return status, false
 		}
 	}

@@ -41,7 +41,8 @@ func fields(message []byte, visit func(number protowire.Number, value []byte, at
 		switch kind {
 		case protowire.BytesType:
 			var value []byte
-			if value, n = protowire.ConsumeBytes(message[at:]); n >= 0 && !visit(number, value, span{from, at + n}) {
+			value, n = protowire.ConsumeBytes(message[at:])
+			if n >= 0 && !visit(number, value, span{from, at + n}) {
 				return false
 			}
 		case protowire.VarintType, protowire.Fixed32Type, protowire.Fixed64Type:

@@ -53,12 +53,14 @@ type chunked struct {
 }
 
 func (c *chunked) Read(p []byte) (int, error) {
-	if c.turn++; len(c.sizes) > 0 {
+	c.turn++
+	if len(c.sizes) > 0 {
 		size := int(c.sizes[c.turn%len(c.sizes)])
 		p = p[:min(len(p), 1+size*size)]
 	}
 	n := copy(p, c.data)
-	if c.data = c.data[n:]; len(c.data) == 0 {
+	c.data = c.data[n:]
+	if len(c.data) == 0 {
 		return n, io.EOF
 	}
 	return n, nil

@@ -25,7 +25,8 @@ func ReadWatch(format Format, body io.Reader, visit func(watch.EventType, *Objec
 			return err
 		}
 		if format == JSON {
-			if b.consume(skipSpace(b.data, 0)); len(b.data) == 0 {
+			b.consume(skipSpace(b.data, 0))
+			if len(b.data) == 0 {
 				continue
 			}
 		}
@@ -46,7 +47,8 @@ func readEvent(format Format, b *buffer, object *Object, visit func(watch.EventT
 	}
 	for _, kind := range [...]watch.EventType{watch.Modified, watch.Added, watch.Deleted, watch.Bookmark} {
 		if string(name) == string(kind) {
-			if *object, err = Peek(format, raw); err == nil {
+			*object, err = Peek(format, raw)
+			if err == nil {
 				visit(kind, object)
 			}
 			return err

@@ -57,7 +57,8 @@ func newFactories(j *job, observe observer) (f *factories, err error) {
 	config := rest.CopyConfig(j.config)
 	config.ContentType = runtime.ContentTypeProtobuf
 	f = &factories{observe: observe}
-	if f.client, err = kubernetes.NewForConfig(config); err == nil && j.Functions {
+	f.client, err = kubernetes.NewForConfig(config)
+	if err == nil && j.Functions {
 		f.functions, err = function.NewClient(config)
 	}
 	return f, err

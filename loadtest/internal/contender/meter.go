@@ -41,8 +41,10 @@ type meter struct {
 }
 
 func (m *meter) start(profile string) (err error) {
-	if m.profile = profile; profile != "" {
-		if m.cpuProfile, err = os.Create(profile + ".cpu.prof"); err != nil {
+	m.profile = profile
+	if profile != "" {
+		m.cpuProfile, err = os.Create(profile + ".cpu.prof")
+		if err != nil {
 			return err
 		}
 		if err := pprof.StartCPUProfile(m.cpuProfile); err != nil {

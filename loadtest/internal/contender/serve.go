@@ -53,7 +53,8 @@ type session struct {
 }
 
 func (s *session) prepare() (err error) {
-	if s.entry, err = find(s.Name); err != nil {
+	s.entry, err = find(s.Name)
+	if err != nil {
 		return err
 	}
 	config, err := clientcmd.BuildConfigFromFlags("", s.Kubeconfig)

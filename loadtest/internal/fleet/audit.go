@@ -84,7 +84,8 @@ func (a *Audit) see(change watch.EventType, pod *metav1.PartialObjectMetadata) {
 	case fate == fateIgnore:
 		f.Trespassed++
 	default:
-		if f.Restamped++; epochOf(stamp) < epochOf(before) {
+		f.Restamped++
+		if epochOf(stamp) < epochOf(before) {
 			f.Regressed++
 		}
 	}

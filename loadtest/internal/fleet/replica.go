@@ -49,7 +49,8 @@ func (f *Fleet) Start(opts Options) (*Replica, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.child, err = f.world.Cluster.Spawn(r.Name, cmd); err != nil {
+	r.child, err = f.world.Cluster.Spawn(r.Name, cmd)
+	if err != nil {
 		return nil, err
 	}
 	f.world.running.Go(func() {

@@ -167,7 +167,8 @@ func (s *server) obey(orders *json.Decoder) {
 			return
 		}
 		s.hang.Store(&o.Hang)
-		if cut.Store(o.Cut); o.Cut {
+		cut.Store(o.Cut)
+		if o.Cut {
 			s.faults.CutWatches()
 		}
 		objects := 0

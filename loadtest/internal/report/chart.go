@@ -84,7 +84,8 @@ func (f figures) panel(column int) (*plot.Plot, error) {
 	p.NominalY(names...)
 	p.HideX()
 	p.Title.Padding, p.Y.Padding = 6, 18 // which leaves room for a wider font
-	if p.X.Min = min(p.X.Min, 0); p.X.Max == p.X.Min {
+	p.X.Min = min(p.X.Min, 0)
+	if p.X.Max == p.X.Min {
 		p.X.Max++
 	}
 	return p, nil
