@@ -15,6 +15,9 @@ import (
 var (
 	goBlock = regexp.MustCompile("(?s)(?:<!-- from: (\\S+) -->\n+)?```go\n(.*?)```")
 	link    = regexp.MustCompile(`\]\(([^):#]+)[#)]`)
+	anchor  = regexp.MustCompile(`\]\(([^):#]*)#([^)]+)\)`)
+	heading = regexp.MustCompile(`(?m)^#+ (.*)$`)
+	notSlug = regexp.MustCompile(`[^\w -]`)
 )
 
 func pages(t *testing.T) map[string]string {
@@ -54,6 +57,24 @@ func TestLinksLeadSomewhere(t *testing.T) {
 		for _, target := range link.FindAllStringSubmatch(goBlock.ReplaceAllString(text, ""), -1) {
 			_, err := os.Stat(filepath.Join(filepath.Dir(page), target[1]))
 			assert.NoError(t, err, page)
+		}
+	}
+}
+
+func TestLinksToHeadingsLeadSomewhere(t *testing.T) {
+	for page, text := range pages(t) {
+		for _, target := range anchor.FindAllStringSubmatch(text, -1) {
+			path := page
+			if target[1] != "" {
+				path = filepath.Join(filepath.Dir(page), target[1])
+			}
+			linked, err := os.ReadFile(path)
+			require.NoError(t, err, page)
+			var slugs []string
+			for _, h := range heading.FindAllStringSubmatch(string(linked), -1) {
+				slugs = append(slugs, strings.ReplaceAll(notSlug.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-"))
+			}
+			assert.Contains(t, slugs, target[2], "%s links to %s", page, path)
 		}
 	}
 }
