@@ -37,6 +37,8 @@ type Subscriber struct {
 	// AlwaysRemove calls Remove even if the tenant left before Add was tried, for a
 	// subscriber that cleans up what an earlier process made.
 	AlwaysRemove bool
+	// Annotations names those of a Namespace whose change also causes a Resync.
+	Annotations []string
 	// Acquired is called each time this process takes a shard, before any call for that
 	// shard's tenants. It must not block.
 	Acquired func(shard int)
@@ -65,8 +67,9 @@ type Tenant struct {
 	// UID tells a namespace from an earlier one of its name. Like Labels, it is
 	// empty with a static list alone.
 	UID types.UID
-	// Labels are shared: do not change them.
-	Labels map[string]string
+	// Labels and Annotations are shared: do not change them. kubectl's last applied
+	// configuration is left out.
+	Labels, Annotations map[string]string
 	// Terminating is set once the namespace's deletion has begun.
 	Terminating bool
 	// Epoch grows each time the tenant's shard changes hands. It is 0 without Coordination.
@@ -92,7 +95,7 @@ func (t Tenant) Go(fn func(context.Context)) {
 }
 
 func tenantOf(t part.Tenant) Tenant {
-	return Tenant{Name: t.Name, UID: t.UID, Labels: t.Labels, Terminating: t.Terminating, Epoch: t.Epoch, Shard: t.Shard, work: t.Work}
+	return Tenant{Name: t.Name, UID: t.UID, Labels: t.Labels, Annotations: t.Annotations, Terminating: t.Terminating, Epoch: t.Epoch, Shard: t.Shard, work: t.Work}
 }
 
 // Subscribe adds a subscriber. While running, it is added to the present tenants
@@ -108,8 +111,9 @@ func (m *Manager) Subscribe(s Subscriber) error {
 	}
 	p := &part.Part{
 		Name: s.Name, Stage: part.Subscribe, After: slices.Clone(s.After), Timeout: s.Timeout, AlwaysStop: s.AlwaysRemove, Taken: s.Acquired,
-		Start: func(ctx context.Context, t part.Tenant) error { return s.Add(ctx, tenantOf(t)) },
-		Stop:  func(ctx context.Context, t part.Tenant, why Reason) error { return s.Remove(ctx, tenantOf(t), why) },
+		Annotations: slices.Clone(s.Annotations),
+		Start:       func(ctx context.Context, t part.Tenant) error { return s.Add(ctx, tenantOf(t)) },
+		Stop:        func(ctx context.Context, t part.Tenant, why Reason) error { return s.Remove(ctx, tenantOf(t), why) },
 	}
 	if s.Resync != nil {
 		p.Resync = func(ctx context.Context, t part.Tenant) error { return s.Resync(ctx, tenantOf(t)) }

@@ -157,7 +157,10 @@ func (s *shard) enter(m *member, phase Phase, now time.Time) {
 
 func (p *partState) tenant() part.Tenant {
 	m := p.member
-	t := part.Tenant{Name: m.ns.Name, UID: m.ns.UID, Labels: m.ns.Labels, Terminating: m.ns.Terminating, Epoch: m.epoch, Shard: p.shard.index}
+	t := part.Tenant{
+		Name: m.ns.Name, UID: m.ns.UID, Labels: m.ns.Labels, Annotations: m.ns.AnnotationValues, Terminating: m.ns.Terminating,
+		Epoch: m.epoch, Shard: p.shard.index,
+	}
 	switch {
 	case p.Stage == part.Deliver && p.Resource != nil:
 		t.Work = link{p}

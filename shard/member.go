@@ -18,8 +18,10 @@ type Namespace struct {
 	UID         types.UID
 	Labels      map[string]string
 	Annotations uint64 // a hash, to notice changes
-	Terminating bool
-	Missing     bool // listed by name, but it does not exist
+	// AnnotationValues are the annotations themselves.
+	AnnotationValues map[string]string
+	Terminating      bool
+	Missing          bool // listed by name, but it does not exist
 }
 
 // member is one membership of a tenant, from discovered to removed. Its shard's

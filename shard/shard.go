@@ -66,15 +66,25 @@ func (s *shard) want(ns *Namespace) {
 		m.leave(part.Deleted)
 	default:
 		relabelled := !maps.Equal(m.ns.Labels, ns.Labels)
+		before := m.ns.AnnotationValues
 		m.ns = ns
 		for _, p := range m.parts {
 			p.permanent = false
+			if slices.ContainsFunc(p.Annotations, func(key string) bool { return !sameEntry(before, ns.AnnotationValues, key) }) {
+				p.askResync(time.Now())
+			}
 		}
 		if relabelled {
 			m.askResync(time.Now())
 		}
 	}
 	s.loop.Wake(ns.Name)
+}
+
+func sameEntry(a, b map[string]string, key string) bool {
+	inA, hasA := a[key]
+	inB, hasB := b[key]
+	return inA == inB && hasA == hasB
 }
 
 func (n *Namespace) equal(o *Namespace) bool {

@@ -38,6 +38,7 @@ type Tenant struct {
 	Name        string
 	UID         types.UID
 	Labels      map[string]string // shared and read-only
+	Annotations map[string]string // likewise
 	Terminating bool
 	Epoch       uint64
 	Shard       int
@@ -63,6 +64,8 @@ type Part struct {
 	// AlwaysStop calls Stop even if the tenant left before Start was tried, for
 	// parts that clean up what an earlier process made.
 	AlwaysStop bool
+	// Annotations are those of a Namespace whose change asks for a Resync, as any label's does.
+	Annotations []string
 	// Taken, if set, is called when a shard counts as owned and none of its tenants
 	// has started. It must not block.
 	Taken func(shard int)

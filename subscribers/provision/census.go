@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -15,26 +16,21 @@ import (
 // census counts over the whole cluster, or each replica would find its own share of a sweep
 // small enough. A kind is left out if listing it fails in a way that is bearable.
 func (p *provisioner) census(ctx context.Context, kinds []*kind, bearable func(error) bool) (plan.Census, error) {
-	census, counts := plan.Census{Strays: map[string]int{}}, map[string]int{}
+	counts, partial := map[string]int{}, false
 	for _, k := range kinds {
-		if manifest.HoldsData(k.gvk.GroupKind()) {
+		if manifest.HoldsData(k.key.Kind) {
 			continue
 		}
 		switch err := k.count(ctx, counts); {
 		case err == nil, notServed(err):
 		case bearable(err):
-			census.Partial = true
+			partial = true
 		default:
 			return plan.Census{}, err
 		}
 	}
-	for namespace, count := range counts {
-		if p.manager.Standing(namespace).Selected {
-			census.Tenants++
-		} else {
-			census.Strays[namespace] = count
-		}
-	}
+	census := plan.CensusOf(counts, func(namespace string) bool { return p.manager.Standing(namespace).Selected })
+	census.Partial = partial
 	return census, nil
 }
 
@@ -44,26 +40,29 @@ func (k *kind) count(ctx context.Context, counts map[string]int) error {
 	if err != nil {
 		return err
 	}
-	c := &counter{kind: k, counts: counts}
-	if err := k.p.feeds.List(ctx, k.query(resource, feed.Metadata), &feed.Retry{}, func() feed.Load { return c }); err != nil {
-		return err
-	}
-	return c.err
+	return k.p.list(ctx, k.query(resource, feed.Metadata), func(o *wire.Object) error {
+		var obj metav1.PartialObjectMetadata
+		if err := wire.Unmarshal(o.Format, o.Raw, &obj); err != nil {
+			return fmt.Errorf("cannot decode %s/%s: %w", o.Namespace, o.Name, err)
+		}
+		if live := plan.Describe(k.p.install.Name, k.key, &obj.ObjectMeta); live.Tenant != "" && live.Ours && live.Pending() {
+			counts[live.Tenant]++
+		}
+		return nil
+	})
 }
 
-type counter struct {
-	kind   *kind
-	counts map[string]int
-	err    error
+// list sends one LIST, and fails if visit does for any object.
+func (p *provisioner) list(ctx context.Context, query feed.Query, visit func(*wire.Object) error) error {
+	v := &visitor{visit: visit}
+	err := p.feeds.List(ctx, query, &feed.Retry{}, func() feed.Load { return v })
+	return cmp.Or(err, v.err)
 }
 
-func (c *counter) Add(o *wire.Object) {
-	var obj metav1.PartialObjectMetadata
-	if err := wire.Unmarshal(o.Format, o.Raw, &obj); err != nil {
-		c.err = fmt.Errorf("cannot decode %s/%s: %w", o.Namespace, o.Name, err)
-	} else if live := plan.Describe(c.kind.p.install.Name, c.kind.gvk.GroupKind(), &obj.ObjectMeta); live.Tenant != "" && live.Ours && live.Pending() {
-		c.counts[live.Tenant]++
-	}
+type visitor struct {
+	visit func(*wire.Object) error
+	err   error
 }
 
-func (*counter) Commit(string) {}
+func (v *visitor) Add(o *wire.Object) { v.err = cmp.Or(v.err, v.visit(o)) }
+func (*visitor) Commit(string)        {}

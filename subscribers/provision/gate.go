@@ -99,7 +99,8 @@ func (g *gate) admit(ctx context.Context, w *writer, ready []plan.Step, later in
 func (g *gate) lapsed(uid types.UID) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return time.Since(g.paid[uid]) >= paidFor
+	at, failedBefore := g.paid[uid]
+	return failedBefore && time.Since(at) >= paidFor
 }
 
 // spent notes that a delete has been carried out, or must be counted again.

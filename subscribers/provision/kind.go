@@ -21,7 +21,6 @@ import (
 	"github.com/tenantry/tenantry/internal/kube/feed"
 	"github.com/tenantry/tenantry/internal/kube/wire"
 	"github.com/tenantry/tenantry/internal/part"
-	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
@@ -29,10 +28,11 @@ import (
 // the first would turn every condition False at a restart that meets one unlucky request.
 const patience = 3
 
-// A kind follows our objects of one kind, in the shards that this process owns.
+// A kind follows our objects of one kind, or those that we patch, in the shards that this process owns.
 type kind struct {
 	p       *provisioner
 	gvk     schema.GroupVersionKind
+	key     plan.Key // without a name
 	retired bool
 	emptied atomic.Bool // it is retired, and no shard has objects of it
 	stop    context.CancelFunc
@@ -46,8 +46,8 @@ type kind struct {
 	changed  chan struct{}
 }
 
-func newKind(p *provisioner, gvk schema.GroupVersionKind) *kind {
-	return &kind{p: p, gvk: gvk, view: view{store: newStore()}, changed: make(chan struct{})}
+func newKind(p *provisioner, gvk schema.GroupVersionKind, patch bool) *kind {
+	return &kind{p: p, gvk: gvk, key: plan.Key{Kind: gvk.GroupKind(), Patch: patch}, view: view{store: newStore()}, changed: make(chan struct{})}
 }
 
 // notServed reports whether err says that a kind does not exist, and so has no objects.
@@ -122,7 +122,14 @@ func sourceName(resource client.Resource) string {
 }
 
 func (k *kind) query(resource client.Resource, form feed.Form) feed.Query {
-	return feed.Query{Source: sourceName(resource), Resource: resource, Labels: manifest.OwnerLabel + "=" + k.p.install.Name, Form: form}
+	return feed.Query{Source: k.source(resource), Resource: resource, Labels: plan.MarksOf(k.p.install.Name, k.key.Patch).Selector, Form: form}
+}
+
+func (k *kind) source(resource client.Resource) string {
+	if k.key.Patch {
+		return sourceName(resource) + "/patched"
+	}
+	return sourceName(resource)
 }
 
 // update changes the kind's state and wakes those who wait for it.
@@ -182,24 +189,28 @@ func (k *kind) reload() {
 func (k *kind) located() (resource client.Resource, resolved bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.resource, k.feed != nil
+	return k.resource, !k.resource.Empty()
 }
 
 // read returns nil for an object that is not ours, or of another replica's shard. Those are
 // not decoded, if the namespace shows.
 func (k *kind) read(o *wire.Object) *plan.Live {
-	if len(o.Namespace) > 0 && !k.p.manager.Standing(string(o.Namespace)).Owned {
+	if len(o.Namespace) > 0 && !k.p.owns(string(o.Namespace)) {
 		return nil
 	}
-	live, err := plan.Observe(k.p.install.Name, k.gvk.GroupKind(), bytes.Clone(o.Raw))
+	live, err := k.observe(o)
 	if err != nil {
 		k.p.log.Error(err, "Skipping an object", "namespace", string(o.Namespace), "name", string(o.Name))
 		return nil
 	}
-	if !live.Ours || live.Tenant == "" || !k.p.manager.Standing(live.Tenant).Owned {
+	if !live.Ours || live.Tenant == "" || !k.p.owns(live.Tenant) {
 		return nil
 	}
 	return live
+}
+
+func (k *kind) observe(o *wire.Object) (*plan.Live, error) {
+	return plan.Observe(k.p.install.Name, k.key, bytes.Clone(o.Raw))
 }
 
 // Event implements feed.Sink. Losing the owner label also arrives as a delete.

@@ -27,8 +27,8 @@ func newKinds(p *provisioner) *kinds {
 	all.generation.Store(1)
 	all.list.Store(&[]*kind{})
 	for _, t := range p.install.Templates {
-		if all.get(t.GVK.GroupKind()) == nil {
-			all.add(newKind(p, t.GVK))
+		if k := newKind(p, t.GVK, t.Mode == manifest.Patch); all.get(k.key) == nil {
+			all.add(k)
 		}
 	}
 	return all
@@ -47,36 +47,34 @@ func (all *kinds) start(ctx context.Context, workers *sync.WaitGroup) {
 
 func (all *kinds) all() []*kind { return *all.list.Load() }
 
-// add and drop are called by the record's loop alone, once it runs.
+// add and remove are called by the record's loop alone, once it runs.
 func (all *kinds) add(k *kind) { all.list.Store(new(append(slices.Clip(all.all()), k))) }
 
-func (all *kinds) drop(k *kind) {
+func (all *kinds) remove(k *kind) {
 	all.list.Store(new(slices.DeleteFunc(slices.Clone(all.all()), func(other *kind) bool { return other == k })))
+}
+
+func (all *kinds) drop(k *kind) {
+	all.remove(k)
 	k.stop()
 	all.p.log.Info("No longer following a kind that left the config", "kind", k.gvk.Kind)
 	all.p.recheckAll()
 }
 
-func (all *kinds) get(gk schema.GroupKind) *kind {
+func (all *kinds) get(key plan.Key) *kind {
+	key.Name = ""
 	for _, k := range all.all() {
-		if k.gvk.GroupKind() == gk {
+		if k.key == key {
 			return k
 		}
 	}
 	return nil
 }
 
-// namespaced gives a kind that is not resolved yet the benefit of the doubt. Nothing is planned for it.
-func (all *kinds) namespaced(gk schema.GroupKind) bool {
-	resource, resolved := all.get(gk).located()
-	return !resolved || resource.Namespaced
-}
-
 // followRetired opens a view of each recorded kind that has none.
-func (all *kinds) followRetired(recorded []schema.GroupVersionKind) {
-	for _, gvk := range recorded {
-		if all.get(gvk.GroupKind()) == nil {
-			k := newKind(all.p, gvk)
+func (all *kinds) followRetired(r *plan.Record) {
+	for i, gvk := range slices.Concat(r.Kinds, r.Patched) {
+		if k := newKind(all.p, gvk, i >= len(r.Kinds)); all.get(k.key) == nil {
 			k.retired = true
 			all.add(k)
 			all.follow(k)
@@ -84,29 +82,32 @@ func (all *kinds) followRetired(recorded []schema.GroupVersionKind) {
 	}
 }
 
-// lines returns the kinds that the record should list, and the retired ones that leave it.
-func (all *kinds) lines(recorded []schema.GroupVersionKind) (lines []schema.GroupVersionKind, finished []*kind) {
+// record brings a record's kinds up to date, and returns the retired ones that leave it.
+func (all *kinds) record(r *plan.Record) (finished []*kind) {
+	recorded, lines := map[bool][]schema.GroupVersionKind{false: r.Kinds, true: r.Patched}, map[bool][]schema.GroupVersionKind{}
 	for _, k := range all.all() {
-		listed := slices.DeleteFunc(slices.Clone(recorded), func(gvk schema.GroupVersionKind) bool { return gvk.GroupKind() != k.gvk.GroupKind() })
+		patch := k.key.Patch
+		listed := slices.DeleteFunc(slices.Clone(recorded[patch]), func(gvk schema.GroupVersionKind) bool { return gvk.GroupKind() != k.key.Kind })
 		_, resolved := k.located()
 		switch _, err := k.state(1); {
 		case k.retired && (k.emptied.Load() || err != nil && len(listed) == 0): // the latter was struck out by hand
 			finished = append(finished, k)
-		case !k.retired && manifest.HoldsData(k.gvk.GroupKind()):
+		case !k.retired && !patch && manifest.HoldsData(k.key.Kind):
 		case len(listed) > 0 && (k.retired || !resolved): // the config's version may be mistyped
-			lines = append(lines, listed...)
+			lines[patch] = append(lines[patch], listed...)
 		default:
-			lines = append(lines, k.gvk)
+			lines[patch] = append(lines[patch], k.gvk)
 		}
 	}
-	return lines, finished
+	r.Kinds, r.Patched = lines[false], lines[true]
+	return finished
 }
 
 // gather gives a plan's input the namespace's objects, and says which kinds cannot be seen.
 func (all *kinds) gather(ctx context.Context, in *plan.Input, generation uint64) (problems []plan.Problem) {
 	in.Have, in.Blind = map[plan.Key]*plan.Live{}, map[schema.GroupKind]bool{}
 	for _, k := range all.all() {
-		key := plan.Key{Kind: k.gvk.GroupKind()}
+		key := k.key
 		switch err := k.await(ctx, generation); {
 		case err == nil:
 			k.view.copyInto(in.Have, in.Tenant)
@@ -145,7 +146,7 @@ func (all *kinds) entries() (entries []leak.Entry) {
 	for _, k := range all.all() {
 		resource, _ := k.located()
 		for tenant, count := range k.view.counts() {
-			entries = append(entries, leak.Entry{Tenant: tenant, Owner: sourceName(resource), Kind: leak.Objects, Count: count})
+			entries = append(entries, leak.Entry{Tenant: tenant, Owner: k.source(resource), Kind: leak.Objects, Count: count})
 		}
 	}
 	return entries

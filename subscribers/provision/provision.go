@@ -1,6 +1,7 @@
 // Package provision keeps a set of objects in every tenant: ServiceAccounts, Roles,
 // bindings, quotas, any kind. It repairs drift at once, prunes what leaves the set, and
-// cleans up after tenants that leave. It never changes an object that it did not create.
+// cleans up after tenants that leave. It changes an object that it did not create only if
+// the manifest says so.
 //
 // docs/provisioning.md describes the behaviour, what is stored and the rights needed.
 package provision
@@ -35,8 +36,8 @@ const Name = "provision"
 
 // Options says what to provision.
 type Options struct {
-	// Objects are copied into every tenant, with $(NAMESPACE) replaced in each string.
-	// A cluster-scoped object must have it in its name.
+	// Objects are copied into every tenant, with their variables replaced, as their
+	// tenantry.io/ annotations direct. A cluster-scoped object needs $(NAMESPACE) in its name.
 	Objects []*unstructured.Unstructured
 	// KeepOnLeave leaves the objects in place when a namespace stops being a tenant.
 	KeepOnLeave bool
@@ -59,41 +60,32 @@ type provisioner struct {
 	manager *tenantry.Manager
 	log     logr.Logger
 	install *plan.Install
+	owns    func(namespace string) bool // whether the views hold its objects
 
 	feeds   *feed.Env
 	objects rest.Interface
 	core    typedcorev1.CoreV1Interface
 	pacer   *pace.Pacer[target, write]
 
-	kinds   *kinds
-	members *members
-	record  *record
-	gate    *gate
-	sweeper *sweeper
+	kinds     *kinds
+	originals map[originalKey]*original
+	members   *members
+	record    *record
+	gate      *gate
+	sweeper   *sweeper
 }
 
 // Register subscribes provisioning to mgr, ahead of the caches. mgr needs an explicit
 // Options.Name, which identifies the objects as its own from one process to the next.
 func Register(mgr *tenantry.Manager, opts Options) error {
+	p, err := newProvisioner(mgr, opts)
+	if err != nil {
+		return err
+	}
 	o := mgr.Options()
-	if !extend.Named(mgr) {
-		return errors.New("provisioning needs an explicit Options.Name, since installs of one name prune each other's objects")
-	}
-	if faults := validation.IsDNS1123Label(opts.Namespace); opts.Namespace != "" && len(faults) > 0 {
-		return fmt.Errorf("provision: Namespace %q: %s", opts.Namespace, faults[0])
-	}
-	install, err := plan.Compile(o.Name, opts.Objects, opts.KeepOnLeave)
-	p := &provisioner{manager: mgr, feeds: extend.Feeds(mgr), log: o.Logger.WithName(Name), install: install, pacer: pace.New[target, write](), members: newMembers()}
-	if err := errors.Join(err, p.connect(mgr.RESTConfig())); err != nil {
-		return fmt.Errorf("provision: %w", err)
-	}
-	p.kinds = newKinds(p)
-	p.record = newRecord(p, cmp.Or(opts.Namespace, cmp.Or(o.Coordination, &tenantry.Coordination{}).Namespace, ownNamespace()))
-	p.gate = newGate(p, plan.Gate{Config: install.Config(o.Selector, o.Namespaces, opts.MaxDeletes), Empty: len(install.Templates) == 0, Force: opts.ForceSweep})
-	p.sweeper = newSweeper(p)
-
 	err = mgr.Subscribe(tenantry.Subscriber{
-		Name: Name, BeforeCaches: true, Add: p.reconcile, Resync: p.reconcile, Remove: p.remove, AlwaysRemove: true, Acquired: p.took,
+		Name: Name, BeforeCaches: true, Add: p.reconcile, Resync: p.reconcile, Remove: p.remove,
+		AlwaysRemove: true, Acquired: p.took, Annotations: p.install.Annotations(),
 	})
 	if err != nil {
 		return err
@@ -104,7 +96,7 @@ func Register(mgr *tenantry.Manager, opts Options) error {
 			return fmt.Errorf("provision: cannot register metrics: %w", err)
 		}
 	}
-	for _, t := range install.Templates {
+	for _, t := range p.install.Templates {
 		for _, warning := range t.Warnings {
 			p.log.Info("Check a manifest", "object", t.String(), "warning", warning.Error())
 		}
@@ -112,6 +104,29 @@ func Register(mgr *tenantry.Manager, opts Options) error {
 	extend.Ledger(mgr).Open(p.kinds.entries)
 	mgr.Go(p.run)
 	return nil
+}
+
+// newProvisioner does no I/O.
+func newProvisioner(mgr *tenantry.Manager, opts Options) (*provisioner, error) {
+	o := mgr.Options()
+	if !extend.Named(mgr) {
+		return nil, errors.New("provisioning needs an explicit Options.Name, since installs of one name prune each other's objects")
+	}
+	if faults := validation.IsDNS1123Label(opts.Namespace); opts.Namespace != "" && len(faults) > 0 {
+		return nil, fmt.Errorf("provision: Namespace %q: %s", opts.Namespace, faults[0])
+	}
+	install, err := plan.Compile(o.Name, o.Selector, opts.Objects, opts.KeepOnLeave)
+	p := &provisioner{
+		manager: mgr, feeds: extend.Feeds(mgr), log: o.Logger.WithName(Name), install: install, pacer: pace.New[target, write](), members: newMembers(),
+		owns: func(namespace string) bool { return mgr.Standing(namespace).Owned },
+	}
+	if err := errors.Join(err, p.connect(mgr.RESTConfig())); err != nil {
+		return nil, fmt.Errorf("provision: %w", err)
+	}
+	p.kinds, p.originals, p.sweeper = newKinds(p), newOriginals(p), newSweeper(p)
+	p.record = newRecord(p, cmp.Or(opts.Namespace, cmp.Or(o.Coordination, &tenantry.Coordination{}).Namespace, ownNamespace()))
+	p.gate = newGate(p, plan.Gate{Config: install.Config(o.Selector, o.Namespaces, opts.MaxDeletes), Empty: len(install.Templates) == 0, Force: opts.ForceSweep})
+	return p, nil
 }
 
 func ownNamespace() string {
@@ -131,6 +146,9 @@ func (p *provisioner) run(ctx context.Context) {
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	p.kinds.start(ctx, &workers)
+	for _, o := range p.originals {
+		workers.Go(func() { o.run(ctx) })
+	}
 	workers.Go(func() { p.sweeper.run(ctx) })
 	p.record.run(ctx)
 }

@@ -137,7 +137,7 @@ func (r *record) refresh(ctx context.Context, recentWillDo bool) {
 // flush restores a record that was deleted just before a shutdown.
 func (r *record) flush(ctx context.Context) {
 	r.flushed.Do(func() {
-		if len(r.latest().Kinds) > 0 {
+		if !r.notNeeded() {
 			r.refresh(ctx, false)
 		}
 	})

@@ -151,7 +151,7 @@ func (r *record) prepare(ctx context.Context, base *plan.Record, asks []ask) (dr
 	d, config := draft{r: r, base: base, asks: asks}, r.p.gate.Config
 	wins := r.claim.Wins(base, config, time.Now())
 	if wins || base.Config == config {
-		r.p.kinds.followRetired(base.Kinds)
+		r.p.kinds.followRetired(base)
 	}
 	if !wins || config.Keep || base.Config.Tenants == config.Tenants && !base.Keeping {
 		return d, nil
@@ -171,7 +171,7 @@ func (d draft) apply(volatile bool) revision {
 	if d.census != nil {
 		p.gate.Survey(record, *d.census)
 	}
-	record.Kinds, next.finished = p.kinds.lines(record.Kinds)
+	next.finished = p.kinds.record(record)
 	for _, a := range d.asks {
 		if a.edit != nil {
 			a.edit(record)

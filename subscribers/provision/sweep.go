@@ -110,11 +110,11 @@ func (s *sweeper) pass(ctx context.Context) (done bool, err error) {
 }
 
 func (s *sweeper) strays(kinds []*kind) map[string]bool {
-	names, strays := s.p.gate.namespaces(), map[string]bool{}
+	counts, strays := map[string]int{}, map[string]bool{}
 	for _, k := range kinds {
-		names = append(names, k.view.pending()...)
+		k.view.countPending(counts)
 	}
-	for _, name := range names {
+	for _, name := range slices.AppendSeq(s.p.gate.namespaces(), maps.Keys(counts)) {
 		if standing := s.p.manager.Standing(name); standing.Owned && !standing.Selected {
 			strays[name] = true
 		}
@@ -214,7 +214,8 @@ func (s *sweeper) retire(ctx context.Context, kinds []*kind) (done bool) {
 			continue
 		}
 		counts := map[string]int{}
-		if len(k.view.pending()) > 0 || k.count(ctx, counts) != nil || len(counts) > 0 {
+		k.view.countPending(counts)
+		if len(counts) > 0 || k.count(ctx, counts) != nil || len(counts) > 0 {
 			done = false
 			continue
 		}

@@ -26,7 +26,7 @@ func (p *provisioner) reconcile(ctx context.Context, t tenantry.Tenant) error {
 	if t.Terminating {
 		in.Situation = plan.Terminating
 	}
-	outcome, err := p.settle(ctx, in, m.generation, &writer{of: plan.Tenant{Name: t.Name, UID: t.UID}})
+	outcome, err := p.settle(ctx, in, m.generation, &writer{of: factsOf(t)})
 	if err != nil || t.Terminating {
 		return err
 	}
@@ -75,7 +75,7 @@ func (p *provisioner) leave(ctx context.Context, t tenantry.Tenant, reason tenan
 		m.leaving, m.since = true, time.Now()
 	}
 	in := &plan.Input{Tenant: t.Name, Situation: plan.Gone, Known: m.known, Since: m.since}
-	w := &writer{of: plan.Tenant{Name: t.Name, UID: t.UID}}
+	w := &writer{of: factsOf(t)}
 	if reason == tenantry.Deselected {
 		in.Situation = plan.Left
 		w.confirm = func(context.Context) error {
@@ -91,14 +91,26 @@ func (p *provisioner) leave(ctx context.Context, t tenantry.Tenant, reason tenan
 	}
 	// A kind that is gone has no objects, and a right that was retired with its kind must not keep a tenant from leaving.
 	problems := slices.DeleteFunc(outcome.Problems, func(problem plan.Problem) bool {
-		k := p.kinds.get(problem.Kind)
+		k := p.kinds.get(problem.Key)
 		return problem.Name == "" && notServed(problem.Err) || k == nil || k.retired && (problem.Name == "" || apierrors.IsForbidden(problem.Err))
 	})
 	return errors.Join(err, joinProblems(problems))
 }
 
-// settle completes the input from the views, and carries the plan out. A kind that cannot be
-// listed is among the problems, with a key that has no name.
+func factsOf(t tenantry.Tenant) plan.Tenant {
+	return plan.Tenant{Name: t.Name, UID: t.UID, Labels: t.Labels, Annotations: t.Annotations}
+}
+
+// complete fills the input from the views and the config. It returns a problem, with a key
+// that has no name, for each kind that cannot be listed.
+func (p *provisioner) complete(ctx context.Context, in *plan.Input, generation uint64, w *writer) []plan.Problem {
+	in.Install, w.p = p.install, p
+	problems := p.kinds.gather(ctx, in, generation)
+	in.Want, in.Now = p.install.Render(w.of, catalog{ctx, p}), time.Now()
+	return problems
+}
+
+// settle plans for a namespace, and carries the plan out.
 func (p *provisioner) settle(ctx context.Context, in *plan.Input, generation uint64, w *writer) (plan.Outcome, error) {
 	if err := p.record.await(ctx); err != nil {
 		return plan.Outcome{}, err
@@ -106,24 +118,16 @@ func (p *provisioner) settle(ctx context.Context, in *plan.Input, generation uin
 	if err := p.record.standing(); err != nil {
 		return plan.Outcome{Err: err}, nil
 	}
-	in.Install, w.p = p.install, p
-	problems := p.kinds.gather(ctx, in, generation)
-	in.Want, in.Now = p.install.Render(w.of, p.kinds.namespaced), time.Now()
+	problems := p.complete(ctx, in, generation, w)
 	if approved := p.record.latest().ApprovedAt; approved.After(in.Since) {
 		in.Since = approved
 	}
-	w.joining = len(in.Have) == 0
-	if in.Situation == plan.Left || in.Situation == plan.Gone {
-		problems = append(problems, w.findUnlabelled(ctx, in)...)
-	} else {
-		problems = append(problems, w.findStripped(ctx, in)...)
-	}
-
+	in.Held, w.joining = p.gate.holds(in.Tenant), len(in.Have) == 0
 	outcome := plan.Settle(ctx, in, w)
 	outcome.Problems = append(problems, outcome.Problems...)
 	slices.SortStableFunc(outcome.Problems, func(a, b plan.Problem) int { return int(a.Severity) - int(b.Severity) })
 	for _, want := range outcome.Settled {
-		p.kinds.get(want.Kind).view.learn(in.Have[want.Key].Settled(want.Fingerprint))
+		p.kinds.get(want.Key).view.learn(in.Have[want.Key].Settled(want.Fingerprint))
 	}
 	in.Remember()
 	return outcome, nil

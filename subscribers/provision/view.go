@@ -154,19 +154,17 @@ func (v *view) copyInto(have map[plan.Key]*plan.Live, tenant string) {
 	}
 }
 
-// pending returns the namespaces that have an object which takes a step once it is not wanted.
-func (v *view) pending() (namespaces []string) {
+// countPending adds, for each namespace, its objects that take a step once they are not wanted.
+func (v *view) countPending(counts map[string]int) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for tenant, objects := range v.byTenant {
 		for _, live := range objects {
 			if live.Pending() {
-				namespaces = append(namespaces, tenant)
-				break
+				counts[tenant]++
 			}
 		}
 	}
-	return namespaces
 }
 
 func (v *view) counts() map[string]int {

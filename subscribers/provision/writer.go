@@ -52,7 +52,7 @@ type (
 
 // send makes one request, and returns the object in the answer.
 func (w *writer) send(ctx context.Context, r *rest.Request, key plan.Key, named bool) ([]byte, error) {
-	k := w.p.kinds.get(key.Kind)
+	k := w.p.kinds.get(key)
 	if k == nil {
 		return nil, errors.New("its kind is no longer followed")
 	}
@@ -74,11 +74,14 @@ func (w *writer) exchange(ctx context.Context, r *rest.Request, key plan.Key) (*
 	if err != nil {
 		return nil, err
 	}
-	return plan.Observe(w.p.install.Name, key.Kind, raw)
+	return plan.Observe(w.p.install.Name, key, raw)
 }
 
-func (w *writer) patch(ctx context.Context, key plan.Key, kind types.PatchType, body []byte) (*plan.Live, error) {
-	r := w.p.objects.Patch(kind).Param("fieldManager", w.p.install.Name).Body(body)
+func (w *writer) patch(ctx context.Context, key plan.Key, kind types.PatchType, body []byte, dryRun ...string) (*plan.Live, error) {
+	r := w.p.objects.Patch(kind).Param("fieldManager", plan.MarksOf(w.p.install.Name, key.Patch).Manager).Body(body)
+	for _, stage := range dryRun {
+		r.Param("dryRun", stage)
+	}
 	if kind == types.ApplyYAMLPatchType {
 		r.Param("force", "true")
 	}
@@ -87,50 +90,14 @@ func (w *writer) patch(ctx context.Context, key plan.Key, kind types.PatchType, 
 
 // Read implements plan.Cluster.
 func (w *writer) Read(ctx context.Context, key plan.Key) (*plan.Live, error) {
+	if w.p.kinds.get(key) == nil {
+		return nil, nil // it was retired, and has no objects left
+	}
 	live, err := w.exchange(ctx, w.p.objects.Get(), key)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("cannot read %s: %w", key, err)
 	}
 	return live, nil
-}
-
-// findUnlabelled looks for the objects of a namespace that has left where the views cannot:
-// by the names that the config gives, and by those that were seen.
-func (w *writer) findUnlabelled(ctx context.Context, in *plan.Input) []plan.Problem {
-	if in.Keep || in.Install.Keep || w.p.gate.holds(in.Tenant) {
-		return nil
-	}
-	keys := in.KnownKeys()
-	for _, want := range in.Want {
-		if !slices.Contains(keys, want.Key) && !manifest.HoldsData(want.Kind) {
-			keys = append(keys, want.Key)
-		}
-	}
-	return w.find(ctx, in, keys)
-}
-
-// findStripped does the same for what a tenant had and no longer wants.
-func (w *writer) findStripped(ctx context.Context, in *plan.Input) []plan.Problem {
-	return w.find(ctx, in, slices.DeleteFunc(in.KnownKeys(), func(key plan.Key) bool {
-		return in.Situation != plan.Staying || slices.ContainsFunc(in.Want, func(want plan.Want) bool { return want.Key == key })
-	}))
-}
-
-func (w *writer) find(ctx context.Context, in *plan.Input, keys []plan.Key) (problems []plan.Problem) {
-	for _, key := range keys {
-		_, blind := in.Blind[key.Kind]
-		if blind || in.Have[key] != nil || w.p.kinds.get(key.Kind) == nil || in.Situation == plan.Gone && w.p.kinds.namespaced(key.Kind) {
-			continue
-		}
-		if live, err := w.Read(ctx, key); err != nil {
-			problems = append(problems, plan.Problem{Key: key, Severity: plan.Flawed, Err: err})
-		} else if live != nil {
-			in.Have[key] = live
-		} else {
-			delete(in.Known, key)
-		}
-	}
-	return problems
 }
 
 // Try implements plan.Cluster.
@@ -142,7 +109,7 @@ func (w *writer) Try(ctx context.Context, step plan.Step) error {
 			_, err = w.send(ctx, create, step.Key, false)
 		}
 		if err != nil && !apierrors.IsAlreadyExists(err) {
-			return fmt.Errorf("cannot create %s anew: %w", step.Key, nameMissingBind(obj, err))
+			return fmt.Errorf("cannot create %s anew: %w", step.Key, nameMissingBind(obj, withoutSecrets(step, err)))
 		}
 	}
 	// A dry run allocates no address, so it cannot tell that one is taken.
@@ -182,17 +149,17 @@ func (w *writer) Do(ctx context.Context, step plan.Step) (live *plan.Live, err e
 			if apierrors.IsForbidden(err) && slices.Contains(step.Fields, "aggregationRule") {
 				err = fmt.Errorf("changing or removing an aggregationRule needs the right to escalate clusterroles: %w", err)
 			}
-			return nil, fmt.Errorf("cannot apply %s: %w", step.Key, nameMissingBind(step.Object, err))
+			return nil, fmt.Errorf("cannot apply %s: %w", step.Key, nameMissingBind(step.Object, withoutSecrets(step, err)))
 		}
 		log.V(1).Info("Applied", "fields", step.Fields)
 	case plan.Release:
-		if live, err = w.patch(ctx, step.Key, types.MergePatchType, step.ReleasePatch(w.p.install.Name)); err != nil && !apierrors.IsNotFound(err) {
-			return nil, fmt.Errorf("cannot release %s: %w", step.Key, err)
+		if live, err = w.release(ctx, step); err != nil && !apierrors.IsNotFound(err) {
+			return nil, fmt.Errorf("cannot release %s: %w", step.Key, withoutSecrets(step, err))
 		}
 		log.Info("Released")
 	case plan.Delete, plan.Recreate:
 		if live, err = w.delete(ctx, step); err != nil {
-			return nil, fmt.Errorf("cannot delete %s: %w", step.Key, err)
+			return nil, fmt.Errorf("cannot delete %s: %w", step.Key, withoutSecrets(step, err))
 		}
 		log.Info("Deleted")
 	}
@@ -202,7 +169,7 @@ func (w *writer) Do(ctx context.Context, step plan.Step) (live *plan.Live, err e
 }
 
 func (w *writer) note(step plan.Step, live *plan.Live) {
-	switch k := w.p.kinds.get(step.Kind); {
+	switch k := w.p.kinds.get(step.Key); {
 	case k == nil:
 	case live == nil:
 		k.view.forget(step.Live)
@@ -243,7 +210,7 @@ func (w *writer) apply(ctx context.Context, step plan.Step) (live *plan.Live, er
 	if !slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool { return e.APIVersion != gvk.GroupVersion().String() }) {
 		return nil, err
 	}
-	versions, askErr := w.p.kinds.get(step.Kind).versions(ctx)
+	versions, askErr := w.p.kinds.get(step.Key).versions(ctx)
 	lost := false
 	for i, entry := range entries {
 		if _, version, _ := strings.Cut(entry.APIVersion, "/"); len(versions) > 0 && !slices.Contains(versions, version) {
@@ -259,7 +226,7 @@ func (w *writer) apply(ctx context.Context, step plan.Step) (live *plan.Live, er
 	return w.applyOver(ctx, base, step)
 }
 
-func (w *writer) applyOver(ctx context.Context, base *plan.Live, step plan.Step) (*plan.Live, error) {
+func (w *writer) applyOver(ctx context.Context, base *plan.Live, step plan.Step, dryRun ...string) (*plan.Live, error) {
 	obj := step.Object.DeepCopy()
 	obj.SetResourceVersion(absent)
 	if base != nil {
@@ -270,7 +237,17 @@ func (w *writer) applyOver(ctx context.Context, base *plan.Live, step plan.Step)
 	if err != nil {
 		return nil, err
 	}
-	return w.patch(ctx, step.Key, types.ApplyYAMLPatchType, body)
+	return w.patch(ctx, step.Key, types.ApplyYAMLPatchType, body, dryRun...)
+}
+
+func (w *writer) release(ctx context.Context, step plan.Step) (*plan.Live, error) {
+	k := w.p.kinds.get(step.Key)
+	if step.Object == nil || k == nil {
+		return w.patch(ctx, step.Key, types.MergePatchType, step.MergePatch)
+	}
+	resource, _ := k.located()
+	step.Object.SetAPIVersion(resource.GroupVersion().String())
+	return w.applyOver(ctx, step.Live, step)
 }
 
 func (w *writer) setOwners(ctx context.Context, live *plan.Live, entries []metav1.ManagedFieldsEntry) (*plan.Live, error) {

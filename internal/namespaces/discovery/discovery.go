@@ -181,9 +181,10 @@ func (d *Discovery) read(o *wire.Object) (Record, bool) {
 		d.log.Error(err, "Cannot decode a Namespace")
 		return Record{}, false
 	}
+	delete(ns.Annotations, corev1.LastAppliedConfigAnnotation) // it is large, and says nothing new
 	r := Record{
 		UID: ns.UID, ResourceVersion: ns.ResourceVersion,
-		namespace: shard.Namespace{Name: ns.Name, UID: ns.UID, Labels: ns.Labels, Terminating: ns.DeletionTimestamp != nil},
+		namespace: shard.Namespace{Name: ns.Name, UID: ns.UID, Labels: ns.Labels, AnnotationValues: ns.Annotations, Terminating: ns.DeletionTimestamp != nil},
 		matches:   d.Matches(ns.Name, ns.Labels),
 	}
 	for key, value := range ns.Annotations {

@@ -3,7 +3,6 @@
 package manifest
 
 import (
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -33,8 +32,11 @@ const (
 	EntriesAnnotation = "tenantry.io/entries"
 )
 
-// sampleTenant stands in for every tenant when names are checked.
-const sampleTenant = "n"
+// The marks on an object that is only patched. The install's name follows each, since several may patch one object.
+const (
+	PatchPrefix        = "patch.tenantry.io/"   // a label with the tenant, and an annotation with the digest
+	PatchEntriesPrefix = "entries.tenantry.io/" // as EntriesAnnotation
+)
 
 // Error is a fault in one field of a manifest.
 type Error struct {
@@ -56,6 +58,8 @@ type Template struct {
 	// what is written. Both are read-only.
 	Source, Object *unstructured.Unstructured
 	Rules
+	// Reads are the variables that depend on the Namespace's labels and annotations.
+	Reads []Lookup
 	// Warnings are about things that are valid but seldom meant.
 	Warnings []*Error
 }
@@ -68,16 +72,26 @@ func New(obj *unstructured.Unstructured) (Template, error) {
 	}
 	strip(obj)
 	t := Template{GVK: obj.GroupVersionKind(), Name: obj.GetName(), Source: obj, Object: obj.DeepCopy()}
-	if err := checkVariables(obj.Object, nil); err != nil {
+	if err := t.readRules(); err != nil {
 		return Template{}, err
 	}
-	for _, check := range []func() error{t.checkKind, t.checkName, t.checkMetadata, t.checkBinding} {
+	if t.Literal {
+		escaped, _ := mapText(t.Object.Object, escape) // keys that differ still do
+		t.Object.Object, _ = escaped.(map[string]any)
+		t.Object.SetName(t.Name)
+		t.Object.SetNamespace(obj.GetNamespace())
+	}
+	if t.GVK.GroupKind() == Namespace && t.Name == "" {
+		t.Name = Variable
+		t.Object.SetName(Variable)
+	}
+	if err := t.checkVariables(); err != nil {
+		return Template{}, err
+	}
+	for _, check := range []func() error{t.checkKind, t.checkName, t.checkMetadata, t.checkBinding, t.checkSecret, t.checkRules} {
 		if err := check(); err != nil {
 			return Template{}, err
 		}
-	}
-	if err := t.readRules(); err != nil {
-		return Template{}, err
 	}
 	t.warnOfReruns()
 	unstructured.RemoveNestedField(t.Source.Object, "metadata", "namespace")
@@ -107,40 +121,10 @@ func (t Template) Same(other Template) bool {
 
 // CheckScope reports whether the template can serve many tenants, given its kind's scope.
 func (t Template) CheckScope(namespaced bool) error {
-	if namespaced || HasVariable(t.Name) {
+	if namespaced || hasNamespace(t.Name) {
 		return nil
 	}
 	return errorAt("metadata.name", "%s is cluster-scoped, so all tenants would share it; put %s in its name", t, Variable)
-}
-
-// Render returns the object for one tenant, without its namespace and marks.
-func (t Template) Render(namespace string) *unstructured.Unstructured {
-	fields, _ := expandAll(t.Object.Object, namespace).(map[string]any)
-	if t.GVK.GroupKind() == Secret {
-		foldStringData(fields)
-	}
-	return &unstructured.Unstructured{Object: fields}
-}
-
-// foldStringData does what the server would. stringData is write-only, so nobody can own it or see it drift.
-func foldStringData(secret map[string]any) {
-	plain, _ := secret["stringData"].(map[string]any)
-	data, _ := secret["data"].(map[string]any)
-	for key, value := range plain {
-		text, ok := value.(string)
-		if !ok {
-			continue // left for the server to refuse
-		}
-		if data == nil {
-			data = map[string]any{}
-			secret["data"] = data
-		}
-		data[key] = base64.StdEncoding.EncodeToString([]byte(text))
-		delete(plain, key)
-	}
-	if len(plain) == 0 {
-		delete(secret, "stringData")
-	}
 }
 
 func (t Template) checkKind() error {
@@ -154,7 +138,30 @@ func (t Template) checkKind() error {
 	case len(validation.IsDNS1035Label(strings.ToLower(t.GVK.Kind))) > 0:
 		return errorAt("kind", "%q is not the name of a kind; give one such as ServiceAccount", t.GVK.Kind)
 	case t.GVK.GroupKind() == Namespace:
-		return errorAt("kind", "a Namespace cannot be provisioned, because removing it would delete all that it holds; create it by other means")
+		return t.checkNamespace()
+	}
+	return nil
+}
+
+func (t Template) checkNamespace() error {
+	switch spec, _ := t.Object.Object["spec"].(map[string]any); {
+	case t.Mode != Patch:
+		return errorAt("kind", "a Namespace cannot be provisioned, because removing it would delete all that it holds; "+
+			"to set the labels of each tenant's own, annotate it with %s: patch and give no name", ModeAnnotation)
+	case t.Name != Variable:
+		return errorAt("metadata.name", "only the tenant's own Namespace can be patched; remove the name")
+	case len(spec) > 0:
+		return errorAt("spec", "only a Namespace's labels and annotations can be patched")
+	}
+	return nil
+}
+
+// checkSecret keeps from the server what it would refuse with the value in its message.
+func (t Template) checkSecret() error {
+	for _, field := range []string{"data", "stringData"} {
+		if _, _, err := unstructured.NestedNullCoercingStringMap(t.Object.Object, field); err != nil && t.GVK.GroupKind() == Secret {
+			return errorAt(field, "must map names to strings")
+		}
 	}
 	return nil
 }
@@ -163,10 +170,10 @@ func (t Template) checkName() error {
 	if t.Name == "" {
 		return errorAt("metadata.name", "is missing; every %s needs a fixed name", t.GVK.Kind)
 	}
-	gk, name := t.GVK.GroupKind(), Expand(t.Name, sampleTenant)
+	gk, name := t.GVK.GroupKind(), sample(t.Name)
 	faults := content.IsPathSegmentName(name)
 	if strings.ContainsAny(name, "${} \t\n") {
-		faults = append(faults, "it holds a space, a brace or a $ that is not part of "+Variable)
+		faults = append(faults, "it holds a space, a brace or a $ that is not part of a variable such as "+Variable)
 	}
 	if gk.Group != rbacGroup && gk.Group != "certificates.k8s.io" && len(validation.IsDNS1123Subdomain(name)) > 0 && BuiltIn(t.GVK) {
 		faults = append(faults, "use at most 253 lower-case letters, digits, '-' and '.', with a letter or digit at each end")
@@ -190,10 +197,10 @@ func (t Template) checkMetadata() error {
 			return errorAt("metadata."+field, "must map names to strings")
 		}
 		for _, key := range slices.Sorted(maps.Keys(entries)) {
-			name := Expand(key, sampleTenant)
+			name := sample(key)
 			var faults []string
 			if field == "labels" {
-				faults = append(content.IsLabelKey(name), content.IsLabelValue(Expand(entries[key], sampleTenant))...)
+				faults = append(content.IsLabelKey(name), content.IsLabelValue(sample(entries[key]))...)
 			} else {
 				faults = content.IsLabelKey(strings.ToLower(name))
 			}
@@ -211,13 +218,13 @@ func (t Template) checkBinding() error {
 		return nil
 	}
 	kind, name := t.RoleRef()
-	if name == "" || kind != "Role" && kind != "ClusterRole" {
+	if whole := t.Mode != Patch && t.CopyFrom.Name == ""; whole && (name == "" || kind != "Role" && kind != "ClusterRole") {
 		return errorAt("roleRef", "%s needs the name of a role, and its kind: Role or ClusterRole", t)
 	}
 	subjects, _ := t.Object.Object["subjects"].([]any)
 	for i, item := range subjects {
 		subject, _ := item.(map[string]any)
-		if ns, _ := subject["namespace"].(string); ns != "" && len(validation.IsDNS1123Label(Expand(ns, sampleTenant))) > 0 {
+		if ns, _ := subject["namespace"].(string); ns != "" && len(validation.IsDNS1123Label(sample(ns))) > 0 {
 			return errorAt(fmt.Sprintf("subjects.%d.namespace", i), "%q is not the name of a namespace; the tenant's is %s", ns, Variable)
 		}
 	}

@@ -16,7 +16,7 @@ var ServerFields = []string{
 
 // generatedKeys are the prefixes of labels and annotations that describe one live object.
 var generatedKeys = []string{
-	OwnerLabel, TenantLabel, KeptLabel, UIDAnnotation, DigestAnnotation, EntriesAnnotation,
+	OwnerLabel, TenantLabel, KeptLabel, UIDAnnotation, DigestAnnotation, EntriesAnnotation, PatchPrefix, PatchEntriesPrefix,
 	"kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/revision",
 	"kubernetes.io/service-account.uid", "pv.kubernetes.io/", "volume.kubernetes.io/",
 	"volume.beta.kubernetes.io/storage-provisioner",

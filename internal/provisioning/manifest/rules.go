@@ -6,20 +6,62 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// RecreateAnnotation says whether an object may be deleted to change an immutable field.
-const RecreateAnnotation = prefix + "recreate"
+// The annotations that steer the planner. Only KeepAnnotation is written to the cluster.
+const (
+	WhenAnnotation     = prefix + "when"
+	ModeAnnotation     = prefix + "mode"
+	AdoptAnnotation    = prefix + "adopt"
+	CopyFromAnnotation = prefix + "copy-from"
+	IgnoreAnnotation   = prefix + "ignore"
+	KeepAnnotation     = prefix + "keep"
+	RecreateAnnotation = prefix + "recreate"
+	ExpandAnnotation   = prefix + "expand"
+)
 
 const prefix = "tenantry.io/"
 
+// A Mode says how much of an object is ours.
+type Mode string
+
+// The modes.
+const (
+	Merge Mode = ""      // the object is ours, and others may add fields
+	Exact Mode = "exact" // the object is ours, and what others add is removed
+	Patch Mode = "patch" // the object is somebody else's, and only our fields are ours
+)
+
 // Rules are what a manifest's annotations tell the planner.
 type Rules struct {
+	When     labels.Selector // nil for every tenant
+	Mode     Mode
+	Adopt    bool
+	CopyFrom types.NamespacedName // zero unless the content is another object's
+	Ignore   []string             // paths that are set at creation only
+	Keep     bool
 	Recreate *bool // nil leaves it to the kind
+	Literal  bool  // nothing but the name has variables
 }
 
 // ruleReaders has one entry for each annotation that steers the planner.
 var ruleReaders = map[string]func(t *Template, value string) error{
+	WhenAnnotation:     (*Template).readWhen,
+	ModeAnnotation:     (*Template).readMode,
+	CopyFromAnnotation: (*Template).readCopyFrom,
+	IgnoreAnnotation:   (*Template).readIgnore,
+	AdoptAnnotation:    func(t *Template, value string) error { return readBool(&t.Adopt, value) },
+	KeepAnnotation:     func(t *Template, value string) error { return readBool(&t.Keep, value) },
+	ExpandAnnotation: func(t *Template, value string) error {
+		err := readBool(&t.Literal, value)
+		t.Literal = !t.Literal
+		return err
+	},
 	RecreateAnnotation: func(t *Template, value string) error {
 		t.Recreate = new(bool)
 		if err := readBool(t.Recreate, value); err != nil || !*t.Recreate || !HoldsData(t.GVK.GroupKind()) {
@@ -29,28 +71,112 @@ var ruleReaders = map[string]func(t *Template, value string) error{
 	},
 }
 
+func atAnnotation(key, cause string) *Error {
+	return &Error{[]string{"metadata", "annotations", key}, cause}
+}
+
 // readRules moves the steering annotations out of the object.
 func (t *Template) readRules() error {
 	annotations := t.Object.GetAnnotations()
-	before := len(annotations)
+	steered := false
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		path := []string{"metadata", "annotations", key}
 		if read, known := ruleReaders[key]; known {
 			if err := read(t, strings.TrimSpace(annotations[key])); err != nil {
-				return &Error{path, err.Error()}
+				return atAnnotation(key, err.Error())
 			}
 			delete(annotations, key)
+			steered = true
 		} else if strings.HasPrefix(strings.ToLower(key), prefix) {
 			hint := Suggest(key, slices.Collect(maps.Keys(ruleReaders)))
-			t.Warnings = append(t.Warnings, &Error{path, "Tenantry does not know this annotation, and copies it as it is; " + hint})
+			t.Warnings = append(t.Warnings, atAnnotation(key, "Tenantry does not know this annotation, and copies it as it is; "+hint))
 		}
 	}
-	switch len(annotations) {
-	case before:
-	case 0:
-		t.Object.SetAnnotations(nil)
-	default:
+	for _, key := range slices.Sorted(maps.Keys(t.Object.GetLabels())) {
+		if _, known := ruleReaders[key]; known {
+			t.Warnings = append(t.Warnings, &Error{[]string{"metadata", "labels", key}, "as a label this has no effect; move it to annotations"})
+		}
+	}
+	if t.Keep {
+		annotations[KeepAnnotation] = "true" // a later run needs it, when the manifest is gone
+	}
+	if len(annotations) == 0 {
+		annotations = nil
+	}
+	if steered {
 		t.Object.SetAnnotations(annotations)
+	}
+	return nil
+}
+
+// checkRules finds annotations that do not go together.
+func (t *Template) checkRules() error {
+	switch {
+	case t.Mode == Patch && (t.Adopt || t.Keep || t.Recreate != nil && *t.Recreate):
+		return atAnnotation(ModeAnnotation, "a patched object is somebody else's and is never deleted, so adopt, keep and recreate do not apply; remove them")
+	case (t.Adopt || t.Mode == Patch) && len(Lookups(t.Name)) > 0:
+		return errorAt("metadata.name", "whoever may edit a Namespace could choose which object is taken over; give a fixed name, or use only %s", Variable)
+	}
+	for _, path := range t.Ignore {
+		set := HasPath(t.Object.Object, path) || HasPath(t.Object.Object, strings.Replace(path, "data", "stringData", 1))
+		if !set && t.Mode != Exact && t.CopyFrom.Name == "" {
+			t.Warnings = append(t.Warnings, atAnnotation(IgnoreAnnotation, fmt.Sprintf("the manifest does not set %q; check the spelling", path)))
+		}
+	}
+	return nil
+}
+
+func (t *Template) readWhen(value string) (err error) {
+	const example = `write it as for kubectl -l, such as "tier=large" or "ring in (canary,early)"`
+	if t.When, err = labels.Parse(value); err != nil {
+		return fmt.Errorf("%.80q is not a label selector: %.200v; %s", value, err, example) //nolint:errorlint // the cause is cut short
+	}
+	if t.When.Empty() {
+		return errors.New("is empty; " + example + ", or remove it")
+	}
+	return nil
+}
+
+func (t *Template) readMode(value string) error {
+	t.Mode = Mode(strings.ToLower(value))
+	if t.Mode != Exact && t.Mode != Patch {
+		return fmt.Errorf("%.60q is not a mode; %s", value, Suggest(value, []string{string(Exact), string(Patch)}))
+	}
+	return nil
+}
+
+func (t *Template) readCopyFrom(value string) error {
+	namespace, name, _ := strings.Cut(value, "/")
+	switch {
+	case strings.Contains(value, "$"):
+		return errors.New("the source is literal, so that no tenant can choose it; remove the variable")
+	case ClusterScoped(t.GVK.GroupKind()):
+		return fmt.Errorf("%s is cluster-scoped, and only what lives in a namespace can be copied", t.GVK.Kind)
+	case len(validation.IsDNS1123Label(namespace)) > 0 || name == "" || len(content.IsPathSegmentName(name)) > 0 || strings.ContainsAny(name, " \t\n"):
+		return fmt.Errorf("%.80q is not a namespace and a name; write it as in platform/regcred", value)
+	}
+	t.CopyFrom = types.NamespacedName{Namespace: namespace, Name: name}
+	return nil
+}
+
+func (t *Template) readIgnore(value string) error {
+	for path := range strings.FieldsFuncSeq(value, func(c rune) bool { return c == ',' || c == '\n' }) {
+		path = strings.TrimPrefix(strings.TrimSpace(path), ".")
+		if key, ok := strings.CutPrefix(path, "stringData"); ok && t.GVK.GroupKind() == Secret {
+			path = "data" + key
+		}
+		ownKey := strings.HasPrefix(path, "metadata.labels.") || strings.HasPrefix(path, "metadata.annotations.")
+		switch {
+		case path == "":
+		case strings.ContainsAny(path, " \t*") || strings.HasPrefix(path, "/"):
+			return fmt.Errorf("%.80q is not a path; write them as in spec.replicas, data.note or spec.containers[0].image", path)
+		case path == "kind", path == "apiVersion", Within(path, "metadata") && (!ownKey || strings.Contains(path, prefix)):
+			return fmt.Errorf("%q cannot be left to others; in metadata, name a single label or annotation of your own", path)
+		default:
+			t.Ignore = append(t.Ignore, path)
+		}
+	}
+	if len(t.Ignore) == 0 {
+		return errors.New("is empty; list paths such as spec.replicas, or remove it")
 	}
 	return nil
 }

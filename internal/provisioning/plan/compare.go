@@ -29,30 +29,33 @@ var denying = map[schema.GroupKind][]string{
 
 // compare returns the update that makes live what is wanted, or false if it already is.
 // obstacles are fields that the server has named as being in the way of that update.
-func compare(manager string, want *Want, live *Live, obstacles []string) (Step, bool) {
+func compare(install string, want *Want, live *Live, obstacles []string) (Step, bool) {
 	if live.settled == want.Fingerprint {
 		return Step{}, false
 	}
-	have := live.body()
+	have, marks := live.Body(), MarksOf(install, want.Patch)
 	have.SetGroupVersionKind(want.Template.GVK) // the items of a list lack it
 	entries := have.GetManagedFields()
-	o := ownersOf(entries, manager)
+	o := ownersOf(entries, marks.Manager)
 
 	fields, unwanted := unwantedFields(want, have, o)
-	obj, entriesMissing := mergeEntries(want, have, o)
+	base := &unstructured.Unstructured{Object: withIgnored(want, have.Object, o)}
+	obj, entriesMissing := mergeEntries(want, base, have, marks, o)
 	step := Step{Op: Update, Key: want.Key, Want: want, Live: live, Object: obj}
-	sameConfig := have.GetAnnotations()[manifest.DigestAnnotation] == want.Object.GetAnnotations()[manifest.DigestAnnotation]
-	switch drift := drifted(withoutEntries(want), have.Object, o); {
+	compared, sameConfig := toCompare(want, base, have, marks)
+	switch drift := drifted(compared, have.Object, o); {
+	case want.Patch && !live.Labelled:
+		step.Reason = "it lacks our fields"
 	case live.Kept:
 		step.Reason = "it was kept, and is wanted again"
 		unwanted.Insert(pathOf("metadata", "labels", manifest.KeptLabel))
 	case o.ours.Empty():
-		// Defaults cannot be told from additions until this apply has given the fields owners again.
-		step.Reason, step.unfinished = "somebody else has replaced it", true
-	case !sameConfig:
-		step.Reason = "the config or the Namespace has changed"
-	case len(drift) > 0, len(fields) > 0, entriesMissing:
+		// Defaults cannot be told from additions until this apply has given the fields owners.
+		step.Reason, step.unfinished = "it is taken over from whoever wrote it last", true
+	case sameConfig && (len(drift)+len(fields) > 0 || entriesMissing):
 		step.Reason, fields = "somebody else has changed it", append(fields, drift...)
+	case !sameConfig:
+		step.Reason = "the config, its source or the Namespace has changed"
 	default:
 		return Step{}, false
 	}
@@ -65,13 +68,28 @@ func compare(manager string, want *Want, live *Live, obstacles []string) (Step, 
 		}
 	}
 	if !unwanted.Empty() && len(entries) > 0 {
-		step.Seize = seize(entries, manager, obj.GetAPIVersion(), unwanted)
+		step.Seize = seize(entries, marks.Manager, obj.GetAPIVersion(), unwanted)
 	}
 	fields = slices.DeleteFunc(append(fields, changed(obj.Object, have.Object, o)...), func(path string) bool {
-		return strings.HasSuffix(path, "."+manifest.DigestAnnotation) || strings.HasSuffix(path, "."+manifest.EntriesAnnotation)
+		return path == "metadata.annotations."+marks.digest || path == "metadata.annotations."+marks.entries
 	})
 	step.Fields = slices.Compact(slices.Sorted(slices.Values(fields)))
 	return step, true
+}
+
+// toCompare returns the fields that are checked for drift, and whether they are what was last applied.
+func toCompare(want *Want, base, have *unstructured.Unstructured, marks Marks) (fields map[string]any, sameConfig bool) {
+	fields, digest := withoutEntries(want, base), have.GetAnnotations()[marks.digest]
+	if want.Kind != manifest.Secret {
+		return fields, digest == want.Object.GetAnnotations()[marks.digest]
+	}
+	if digest == want.oldDigest {
+		old := base.DeepCopy()
+		annotate(old, marks.digest, digest)
+		return old.Object, true
+	}
+	// The digest says nothing of a Secret's values.
+	return fields, digest == want.Object.GetAnnotations()[marks.digest] && contains(have.Object["data"], fields["data"], false)
 }
 
 func has(obj *unstructured.Unstructured, names []string) bool {
@@ -82,9 +100,18 @@ func has(obj *unstructured.Unstructured, names []string) bool {
 // unwantedFields returns what somebody has added to an object and must go.
 func unwantedFields(want *Want, have *unstructured.Unstructured, o owners) (fields []string, set *fieldpath.Set) {
 	set = fieldpath.NewSet()
+	switch want.Template.Mode {
+	case manifest.Patch:
+		return nil, set
+	case manifest.Exact:
+		e := extras{want: want, set: set}
+		e.find(want.Object.Object, o.ours.Union(o.others), nil, "")
+		return e.paths, set
+	case manifest.Merge:
+	}
 	for _, field := range denying[want.Kind] {
 		names := strings.Split(field, ".")
-		if has(want.Object, names) || field == "rules" && has(want.Object, []string{"aggregationRule"}) {
+		if has(want.Object, names) || ignored(want, field) || field == "rules" && has(want.Object, []string{"aggregationRule"}) {
 			continue
 		}
 		// What nobody owns is a default, or a webhook's doing, and would only come back.

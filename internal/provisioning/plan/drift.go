@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
@@ -51,12 +50,6 @@ func under(name string, paths []string) []string {
 		paths[i] = name + "." + paths[i]
 	}
 	return paths
-}
-
-// within reports whether path is field, or lies inside it.
-func within(path, field string) bool {
-	rest, ok := strings.CutPrefix(path, field)
-	return ok && (rest == "" || rest[0] == '.' || rest[0] == '[')
 }
 
 func hasKeys(live, want map[string]any) bool {
@@ -141,7 +134,8 @@ func differs(want, live any, o owners) bool {
 	liveItems, _ := live.([]any)
 	if fields, isMap := want.(map[string]any); isMap {
 		have, _ := live.(map[string]any)
-		return len(have) > len(fields) || !contains(live, want, true)
+		_, isRoleRef := have["apiGroup"] // which is a default, and not a key that was dropped
+		return len(have) > len(fields) && !isRoleRef || !contains(live, want, true)
 	}
 	if !isList || o.ours.Empty() {
 		return !contains(live, want, true)

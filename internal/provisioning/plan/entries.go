@@ -14,49 +14,54 @@ import (
 // merged by name here, and an annotation says which entries are ours.
 const pullSecrets = "imagePullSecrets"
 
-// mergeEntries returns what to apply, and whether have lacks one of our entries. have is nil for a create.
-func mergeEntries(want *Want, have *unstructured.Unstructured, o owners) (obj *unstructured.Unstructured, missing bool) {
-	if want.Kind != manifest.ServiceAccount {
-		return want.Object, false
+func mergesEntries(want *Want) bool {
+	return want.Kind == manifest.ServiceAccount && want.Template.Mode != manifest.Exact && !ignored(want, pullSecrets)
+}
+
+// mergeEntries returns base with the entries of others, and whether have lacks one of ours. have is empty for a create.
+func mergeEntries(want *Want, base, have *unstructured.Unstructured, marks Marks, o owners) (obj *unstructured.Unstructured, missing bool) {
+	if !mergesEntries(want) {
+		return base, false
 	}
-	ours := entryNames(want.Object)
-	var present, earlier []string
-	if have != nil {
-		present = entryNames(have)
-		if listed, ok := have.GetAnnotations()[manifest.EntriesAnnotation]; ok {
-			earlier = strings.Split(listed, ",")
-		} else if o.ours.Members.Has(named(pullSecrets)) {
-			earlier = present
-		} else if len(ours) == 0 {
-			return want.Object, false
-		}
-	} else if len(ours) == 0 {
-		return want.Object, false
+	ours, present := entryNames(base), entryNames(have)
+	earlier, tracked := ourEntries(have, marks, o)
+	if !tracked && len(ours) == 0 {
+		return base, false
 	}
-	var merged []any
-	for _, name := range present {
-		if !slices.Contains(earlier, name) || slices.Contains(ours, name) {
-			merged = append(merged, map[string]any{"name": name})
-		}
-	}
+	merged := slices.DeleteFunc(slices.Clone(present), func(name string) bool { return slices.Contains(earlier, name) && !slices.Contains(ours, name) })
 	for _, name := range ours {
-		if !slices.Contains(present, name) {
-			merged, missing = append(merged, map[string]any{"name": name}), true
+		if !slices.Contains(merged, name) {
+			merged, missing = append(merged, name), true
 		}
 	}
-	obj = want.Object.DeepCopy()
+	obj = base.DeepCopy()
 	// An empty list takes the field from whoever else has it, which leaving it out would not.
-	obj.Object[pullSecrets] = append([]any{}, merged...)
-	annotate(obj, manifest.EntriesAnnotation, strings.Join(ours, ","))
+	obj.Object[pullSecrets] = entriesOf(merged)
+	// What somebody else had put there before we wanted it too stays theirs.
+	ours = slices.DeleteFunc(ours, func(name string) bool {
+		return want.Patch && slices.Contains(present, name) && !slices.Contains(earlier, name)
+	})
+	annotate(obj, marks.entries, strings.Join(ours, ","))
 	return obj, missing
 }
 
-// withoutEntries returns the fields that are compared as the server sees them.
-func withoutEntries(want *Want) map[string]any {
-	if want.Kind != manifest.ServiceAccount {
-		return want.Object.Object
+// ourEntries returns the entries that we put there. tracked is false if we never had the list.
+func ourEntries(have *unstructured.Unstructured, marks Marks, o owners) (names []string, tracked bool) {
+	if listed, ok := have.GetAnnotations()[marks.entries]; ok {
+		return strings.Split(listed, ","), true
 	}
-	fields := maps.Clone(want.Object.Object)
+	if o.ours.Members.Has(named(pullSecrets)) {
+		return entryNames(have), true
+	}
+	return nil, false
+}
+
+// withoutEntries returns the fields that are compared as the server sees them.
+func withoutEntries(want *Want, base *unstructured.Unstructured) map[string]any {
+	if !mergesEntries(want) {
+		return base.Object
+	}
+	fields := maps.Clone(base.Object)
 	delete(fields, pullSecrets)
 	return fields
 }
@@ -69,4 +74,12 @@ func entryNames(account *unstructured.Unstructured) (names []string) {
 		names = append(names, name)
 	}
 	return names
+}
+
+func entriesOf(names []string) []any {
+	entries := make([]any, len(names))
+	for i, name := range names {
+		entries[i] = map[string]any{"name": name}
+	}
+	return entries
 }

@@ -150,6 +150,13 @@ type Census struct {
 	Partial bool           // some kind could not be listed
 }
 
+// CensusOf sorts the counts of all namespaces.
+func CensusOf(counts map[string]int, selected func(namespace string) bool) Census {
+	strays := maps.Clone(counts)
+	maps.DeleteFunc(strays, func(namespace string, _ int) bool { return selected(namespace) })
+	return Census{Tenants: len(counts) - len(strays), Strays: strays}
+}
+
 // Survey brings r up to date with a census, and holds a sweep that looks like a typing
 // mistake. After a change of selector it must come before any tenant is provisioned, or
 // the wrongly chosen would count as tenants.

@@ -19,6 +19,8 @@ import (
 type Key struct {
 	Kind schema.GroupKind
 	Name string
+	// Patch means our fields on an object of somebody else's, and not the object.
+	Patch bool
 }
 
 func (k Key) String() string { return k.Kind.Kind + " " + k.Name }
@@ -34,6 +36,7 @@ type Live struct {
 	Ours       bool      // our field manager applied it, or released it
 	Labelled   bool      // it has our owner label, and so a watch sees it
 	Kept       bool      // it was released
+	Keep       bool      // its manifest said that it is never to be deleted
 	Shared     bool      // somebody else has a field in it
 	HoldsData  bool      // deleting it would destroy stored data
 	Finalizers bool      // deleting it takes somebody's work
@@ -50,14 +53,16 @@ type Live struct {
 }
 
 // Observe reads the metadata of an object in JSON, and keeps raw for a later comparison.
-func Observe(install string, kind schema.GroupKind, raw []byte) (*Live, error) {
+// The name in key does not matter.
+func Observe(install string, key Key, raw []byte) (*Live, error) {
+	kind := key.Kind
 	var obj struct {
 		metav1.ObjectMeta `json:"metadata"`
 	}
 	if err := kjson.Unmarshal(raw, &obj); err != nil {
 		return nil, fmt.Errorf("cannot decode a %s: %w", kind.Kind, err)
 	}
-	l := Describe(install, kind, &obj.ObjectMeta)
+	l := Describe(install, key, &obj.ObjectMeta)
 	l.raw = raw
 	if kind == manifest.StatefulSet {
 		var set appsv1.StatefulSet
@@ -69,19 +74,25 @@ func Observe(install string, kind schema.GroupKind, raw []byte) (*Live, error) {
 }
 
 // Describe is Observe for metadata alone, which is enough for a census.
-func Describe(install string, kind schema.GroupKind, meta *metav1.ObjectMeta) *Live {
-	l := &Live{
-		Key: Key{kind, meta.Name}, Tenant: tenantOf(meta), UID: meta.UID, ResourceVersion: meta.ResourceVersion,
-		Labelled: meta.Labels[manifest.OwnerLabel] == install, Kept: meta.Labels[manifest.KeptLabel] == install,
-		Namespaced: meta.Namespace != "", HoldsData: manifest.HoldsData(kind), Finalizers: len(meta.Finalizers) > 0,
-	}
+func Describe(install string, key Key, meta *metav1.ObjectMeta) *Live {
+	key.Name = meta.Name
+	l := &Live{Key: key, UID: meta.UID, ResourceVersion: meta.ResourceVersion, Namespaced: meta.Namespace != "", Finalizers: len(meta.Finalizers) > 0}
 	if meta.DeletionTimestamp != nil {
 		l.DeletedAt = meta.DeletionTimestamp.Time
 	}
+	if key.Patch {
+		l.describePatched(MarksOf(install, true), meta)
+		return l
+	}
+	l.Tenant, l.HoldsData = tenantOf(meta), manifest.HoldsData(key.Kind)
+	l.Labelled, l.Kept = meta.Labels[manifest.OwnerLabel] == install, meta.Labels[manifest.KeptLabel] == install
 	for _, entry := range meta.ManagedFields {
 		l.Ours = l.Ours || isOurs(entry, install) || l.Kept && entry.Manager == install
 		l.Shared = l.Shared || entry.Manager != install && entry.Subresource != "status"
 	}
+	// Only our own annotation counts, or a tenant could keep its rights past its leave.
+	l.Keep = meta.Annotations[manifest.KeepAnnotation] == "true" &&
+		ownersOf(meta.ManagedFields, install).ours.Has(pathOf("metadata", "annotations", manifest.KeepAnnotation))
 	for _, owner := range meta.OwnerReferences {
 		if meta.Namespace == "" && isNamespace(owner) && owner.Name == l.Tenant {
 			l.Collected = true
@@ -90,6 +101,17 @@ func Describe(install string, kind schema.GroupKind, meta *metav1.ObjectMeta) *L
 		}
 	}
 	return l
+}
+
+func (l *Live) describePatched(marks Marks, meta *metav1.ObjectMeta) {
+	l.Tenant, l.Labelled = meta.Labels[marks.Selector]
+	if l.Namespaced {
+		l.Tenant = meta.Namespace
+	} else if l.Kind == manifest.Namespace {
+		l.Tenant = meta.Name
+	}
+	l.Ours = slices.ContainsFunc(meta.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return isOurs(entry, marks.Manager) })
+	l.Kept = !l.Labelled && meta.Annotations[marks.digest] == ""
 }
 
 func isOurs(entry metav1.ManagedFieldsEntry, manager string) bool {
@@ -117,24 +139,31 @@ func (l *Live) Deleting() bool { return !l.DeletedAt.IsZero() }
 // Pending reports whether an object of ours takes a step once it is no longer wanted.
 // Storage keeps its marks, and needs one only to lose our owner reference.
 func (l *Live) Pending() bool {
-	return !l.Deleting() && (l.Labelled || !l.Kept) && (l.Collected || !manifest.HoldsData(l.Kind))
+	return !l.Deleting() && (l.Labelled || !l.Kept) && (l.Collected || l.Patch || !manifest.HoldsData(l.Kind))
 }
 
 // Settled returns l without its body, as an object that needs nothing while want stays the same.
 func (l *Live) Settled(want Fingerprint) *Live {
 	s := *l
-	s.raw, s.settled = nil, want
+	s.settled = want
+	if !l.Patch { // taking a patch off needs to know what else is there
+		s.raw = nil
+	}
 	return &s
 }
 
 // answers reports whether l holds enough to be compared with want.
 func (l *Live) answers(want *Want) bool { return l.raw != nil || l.settled == want.Fingerprint }
 
-func (l *Live) body() *unstructured.Unstructured {
+// Body decodes the object. It is empty if l is nil or settled.
+func (l *Live) Body() *unstructured.Unstructured {
 	var obj unstructured.Unstructured
+	if l == nil {
+		return &obj
+	}
 	_ = kjson.Unmarshal(l.raw, &obj.Object) // Observe has found it to be JSON
 	return &obj
 }
 
 // ManagedFields is empty for an object that is settled.
-func (l *Live) ManagedFields() []metav1.ManagedFieldsEntry { return l.body().GetManagedFields() }
+func (l *Live) ManagedFields() []metav1.ManagedFieldsEntry { return l.Body().GetManagedFields() }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -27,6 +28,7 @@ const (
 	Terminating           // a tenant whose Namespace is being deleted
 	Left                  // no longer a tenant
 	Gone                  // deleted, with all that was in it
+	Uninstalled           // no trace of ours is to stay; with Keep, the objects do
 )
 
 // Input is all that a plan for one namespace depends on.
@@ -35,8 +37,9 @@ type Input struct {
 	Tenant    string
 	Situation Situation
 	Keep      bool // release what has left, whatever the install says
+	Held      bool // its deletions are known to be held, so that looking for more of them is of no use
 
-	Want []Want        // of a tenant that stays; in the order to apply
+	Want []Want        // in the order to apply
 	Have map[Key]*Live // ours, and whatever has a wanted name
 	// Known are objects that were seen to be ours. Stripping every field that we applied
 	// erases our field manager too.
@@ -107,7 +110,7 @@ func Make(in *Input) Plan {
 		switch {
 		case !due:
 			continue
-		case in.Situation == Staying && (blocked[live.Kind] || in.mistyped(live)):
+		case in.Situation == Staying && !live.Patch && (blocked[live.Kind] || in.mistyped(live)):
 			p.problem(live.Key, Flawed, "%s has left the config, but stays until the wanted objects of its kind are in place", live.Key)
 			continue
 		case step.Op == Delete && isRight(live.Kind) && finalizing != "":
@@ -116,6 +119,12 @@ func Make(in *Input) Plan {
 		}
 		step.Waits = step.Waits || unsettled[live.Kind]
 		p.Steps = append(p.Steps, step)
+	}
+	// A hold that is meant for a mistaken leave also keeps the patches on.
+	if in.Situation == Left && slices.ContainsFunc(p.Steps, func(s Step) bool { return s.Op == Delete && !s.Waits && !in.failed[s.Key] }) {
+		for i, step := range p.Steps {
+			p.Steps[i].Waits = step.Waits || step.Patch
+		}
 	}
 	return p
 }
@@ -127,9 +136,6 @@ func (p *Plan) problem(key Key, severity Severity, format string, args ...any) {
 func (in *Input) owns(live *Live) bool {
 	return live.UID == in.Known[live.Key] || live.Ours && (live.Tenant == in.Tenant || live.Tenant == "")
 }
-
-// KnownKeys names the objects that were seen to be ours.
-func (in *Input) KnownKeys() []Key { return slices.SortedFunc(maps.Keys(in.Known), deletionOrder) }
 
 // Remember brings Known up to date with Have, if there is a Known.
 func (in *Input) Remember() {
@@ -149,20 +155,36 @@ func (in *Input) Remember() {
 func (p *Plan) ensure(in *Input, want *Want) {
 	key := want.Key
 	switch live := in.Have[key]; {
+	case want.IsSource(in.Tenant):
+	case want.sourceless && live != nil:
+		p.problem(key, Standing, "%w; the copy stays as it is", want.Err)
 	case want.Err != nil:
 		p.problem(key, Failing, "%w", want.Err)
+	case live == nil && want.Patch:
+		p.problem(key, Waiting, "%s is patched once somebody has created it", key)
 	case live == nil:
-		obj, _ := mergeEntries(want, nil, owners{})
+		obj, _ := mergeEntries(want, want.Object, &unstructured.Unstructured{}, MarksOf(in.Install.Name, false), ownersOf(nil, ""))
 		p.Steps = append(p.Steps, Step{Op: Create, Key: key, Reason: "it is missing", Want: want, Object: obj})
 	case !in.owns(live) && live.Ours:
 		p.problem(key, Failing, "%s belongs to tenant %s; change the names in the config so that no two tenants get the same", key, live.Tenant)
-	case !in.owns(live):
-		p.problem(key, Flawed, "%s exists but was not created by %s, and is left alone; delete it, or remove it from the config", key, in.Install.Name)
+	case !in.owns(live) && !want.Patch && !want.Template.Adopt:
+		p.foreign(in, live)
+	case live.Deleting() && want.Patch:
+		p.problem(key, Waiting, "%s is being deleted; it is patched once somebody has created it again", key)
 	case live.Deleting():
 		p.problem(key, Failing, "%s is being deleted; it is created again once its finalizers are done", key)
 	default:
 		p.update(in, want, live)
 	}
+}
+
+func (p *Plan) foreign(in *Input, live *Live) {
+	const adopt = "annotate its manifest with " + manifest.AdoptAnnotation + `: "true"`
+	hint := "to take it over, " + adopt + ", or delete it"
+	if live.Labelled {
+		hint = "it has our labels, as after a restore from a backup: to take it back, " + adopt
+	}
+	p.problem(live.Key, Flawed, "%s exists but was not created by %s, and is left alone; %s", live.Key, in.Install.Name, hint)
 }
 
 func (p *Plan) update(in *Input, want *Want, live *Live) {
@@ -183,25 +205,42 @@ func (p *Plan) update(in *Input, want *Want, live *Live) {
 
 // discard returns the step for an object that is not wanted, if it needs one.
 func (in *Input) discard(live *Live) (step Step, due bool) {
-	step = Step{Op: Release, Key: live.Key, Live: live}
-	cause := "its namespace is no longer a tenant"
-	if in.Situation == Staying {
-		cause = "it has left the config"
-	}
-	switch {
-	case !live.Pending(), in.Situation == Gone && live.Namespaced:
+	step = Step{Op: Release, Key: live.Key, Live: live, Reason: causes[in.Situation]}
+	keep := in.Situation != Staying && (in.Keep || in.Install.Keep && in.Situation != Uninstalled)
+	switch i := slices.IndexFunc(in.Want, func(w Want) bool { return w.Kind == live.Kind && w.Name == live.Name }); {
+	case in.Situation == Uninstalled && !live.Deleting() && (keep || live.Kept || live.HoldsData || live.Keep):
+	case !live.Pending(), in.Situation == Gone && (live.Namespaced || live.Kind == manifest.Namespace):
 		return step, false
+	case keep:
+		step.Reason += ", and left under onLeave: keep"
+	case live.Patch:
+		step.Object = unpatch(in.Install.Name, live)
 	case live.HoldsData:
-		step.Reason = cause + ", and deleting it would destroy data"
+		step.Reason += ", and deleting it would destroy data"
 	case live.Kept:
-		step.Reason = cause + ", and it was kept before"
-	case in.Situation != Staying && (in.Keep || in.Install.Keep):
-		step.Reason = cause + ", and left under onLeave: keep"
+		step.Reason += ", and it was kept before"
+	case live.Keep, i >= 0 && in.Want[i].Template.Keep:
+		step.Reason += ", and its manifest says to keep it"
+	case i >= 0 && in.Want[i].Patch:
+		step.Reason = "it is only patched from now on"
+	case in.Install.copies(live, in.Tenant):
+		step.Reason += ", and other tenants' copies follow it"
 	default:
-		step.Op, step.Reason = Delete, cause
+		step.Op = Delete
+	}
+	if step.Op == Release && step.Object == nil {
+		step.MergePatch = unmark(in.Install.Name, live, in.Situation == Uninstalled)
 	}
 	// All that is written for a Namespace on its way out is what keeps the collector away.
 	return step, in.Situation != Terminating || step.Op == Release && live.Collected
+}
+
+var causes = map[Situation]string{
+	Staying:     "the config no longer has it for this tenant",
+	Terminating: "its namespace is being deleted",
+	Left:        "its namespace is no longer a tenant",
+	Gone:        "its namespace is no longer a tenant",
+	Uninstalled: "Tenantry is being uninstalled",
 }
 
 // finalizing says what the rights must wait for, if anything.

@@ -18,6 +18,8 @@ const RecordLabel = "tenantry.io/record"
 const (
 	kindsKey = "kinds"
 	stateKey = "state"
+	// patchWord ends the line of a patched kind. The first release keeps such a line, and ignores it.
+	patchWord = "patch"
 )
 
 // ErrNotARecord means that a ConfigMap has the record's name, and something else in it.
@@ -29,6 +31,8 @@ type Record struct {
 	// Kinds may have objects in the cluster. Without this list, nobody would look for
 	// the objects of a kind that has left the config.
 	Kinds []schema.GroupVersionKind `json:"-"`
+	// Patched are the kinds of which objects may be patched.
+	Patched []schema.GroupVersionKind `json:"-"`
 	// Volatile marks a record that the server will not store, so that a restart loses it.
 	Volatile bool `json:"-"`
 
@@ -85,9 +89,13 @@ func ParseRecord(data map[string]string) (*Record, error) {
 		if len(words) == 0 {
 			continue
 		}
-		if gv, err := schema.ParseGroupVersion(words[0]); len(words) == 2 && err == nil && !strings.HasPrefix(words[0], "#") {
+		gv, err := schema.ParseGroupVersion(words[0])
+		switch valid := err == nil && !strings.HasPrefix(words[0], "#"); {
+		case valid && len(words) == 2:
 			r.Kinds = append(r.Kinds, gv.WithKind(words[1]))
-		} else {
+		case valid && len(words) == 3 && words[2] == patchWord:
+			r.Patched = append(r.Patched, gv.WithKind(words[1]))
+		default:
 			r.notes = append(r.notes, strings.TrimSpace(line)+"\n")
 		}
 	}
@@ -100,6 +108,9 @@ func (r *Record) Store(data map[string]string) {
 	for _, gvk := range r.Kinds {
 		lines = append(lines, gvk.GroupVersion().String()+" "+gvk.Kind+"\n")
 	}
+	for _, gvk := range r.Patched {
+		lines = append(lines, gvk.GroupVersion().String()+" "+gvk.Kind+" "+patchWord+"\n")
+	}
 	slices.Sort(lines)
 	state, _ := json.Marshal(r) // cannot fail: its times are of this era
 	data[kindsKey], data[stateKey] = strings.Join(slices.Compact(lines), ""), string(state)
@@ -109,5 +120,6 @@ func (r *Record) Store(data map[string]string) {
 func (r *Record) Clone() *Record {
 	c := *r
 	c.Kinds, c.Spent, c.Held, c.Approved = slices.Clone(r.Kinds), slices.Clone(r.Spent), maps.Clone(r.Held), maps.Clone(r.Approved)
+	c.Patched = slices.Clone(r.Patched)
 	return &c
 }

@@ -16,17 +16,29 @@ import (
 
 // immutable lists the fields that the server never lets change, for the kinds where we know them all.
 var immutable = map[schema.GroupKind][]string{
-	{Group: rbac, Kind: "RoleBinding"}:        {"roleRef"},
-	{Group: rbac, Kind: "ClusterRoleBinding"}: {"roleRef"},
-	{Group: "apps", Kind: "Deployment"}:       {"spec.selector"},
-	{Group: "apps", Kind: "DaemonSet"}:        {"spec.selector"},
-	manifest.StatefulSet:                      {"spec.selector", "spec.serviceName", "spec.volumeClaimTemplates", "spec.podManagementPolicy", "spec.revisionHistoryLimit"},
-	manifest.Secret:                           {"type", "data", "immutable"},
-	manifest.ConfigMap:                        {"data", "binaryData", "immutable"},
+	{Group: rbac, Kind: "RoleBinding"}:                  {"roleRef"},
+	{Group: rbac, Kind: "ClusterRoleBinding"}:           {"roleRef"},
+	{Group: "apps", Kind: "Deployment"}:                 {"spec.selector"},
+	{Group: "apps", Kind: "DaemonSet"}:                  {"spec.selector"},
+	manifest.StatefulSet:                                {"spec.selector", "spec.serviceName", "spec.volumeClaimTemplates", "spec.podManagementPolicy", "spec.revisionHistoryLimit"},
+	manifest.Secret:                                     {"type", "data", "immutable"},
+	manifest.ConfigMap:                                  {"data", "binaryData", "immutable"},
+	{Kind: "ResourceQuota"}:                             {"spec.scopes"},
+	{Kind: "LimitRange"}:                                nil,
+	manifest.ServiceAccount:                             nil,
+	{Group: rbac, Kind: "Role"}:                         nil,
+	manifest.ClusterRole:                                nil,
+	{Group: "networking.k8s.io", Kind: "NetworkPolicy"}: nil,
 	manifest.Job: {
 		"spec.template", "spec.selector", "spec.completions", "spec.completionMode", "spec.podFailurePolicy",
 		"spec.successPolicy", "spec.backoffLimitPerIndex", "spec.managedBy",
 	},
+}
+
+// described are the kinds whose objects hold nothing but what their manifests say.
+var described = []schema.GroupKind{
+	{Group: rbac, Kind: "RoleBinding"}, {Group: rbac, Kind: "ClusterRoleBinding"}, {Group: "apps", Kind: "Deployment"}, {Group: "apps", Kind: "DaemonSet"},
+	manifest.Job, manifest.Secret, manifest.ConfigMap,
 }
 
 // Refused returns the causes for which the server's own validation refused a write, or nil.
@@ -53,14 +65,14 @@ func frozen(step Step, causes []metav1.StatusCause) (fields []string) {
 			fields = append(fields, step.Fields...)
 			continue
 		}
-		inside := slices.DeleteFunc(slices.Clone(step.Fields), func(path string) bool { return !within(path, cause.Field) })
+		inside := slices.DeleteFunc(slices.Clone(step.Fields), func(path string) bool { return !manifest.Within(path, cause.Field) })
 		if len(inside) == 0 {
 			inside = []string{cause.Field}
 		}
 		fields = append(fields, inside...)
 	}
 	fields = slices.DeleteFunc(fields, func(path string) bool {
-		return tabled && !slices.ContainsFunc(known, func(field string) bool { return within(path, field) })
+		return tabled && !slices.ContainsFunc(known, func(field string) bool { return manifest.Within(path, field) })
 	})
 	return slices.Compact(slices.Sorted(slices.Values(fields)))
 }
@@ -69,7 +81,6 @@ func frozen(step Step, causes []metav1.StatusCause) (fields []string) {
 // By default only what its manifest wholly describes may be.
 func vetoRecreate(want *Want, live *Live) string {
 	const ways = `undo the change, delete it by hand, or annotate its manifest with ` + manifest.RecreateAnnotation + `: "true"`
-	_, tabled := immutable[want.Kind]
 	switch allowed := want.Template.Recreate; {
 	case manifest.HoldsData(want.Kind):
 		return "storage is never deleted, so undo the change or replace it by hand"
@@ -77,11 +88,15 @@ func vetoRecreate(want *Want, live *Live) string {
 		return ""
 	case allowed != nil:
 		return "its manifest forbids recreating it; " + ways
+	case live.Keep || want.Template.Keep:
+		return "its manifest says to keep it; " + ways
+	case !live.Ours:
+		return "somebody else made it; " + ways
 	case live.HoldsData:
 		return "recreating it would delete its claims; " + ways
-	case !tabled || want.Kind == manifest.StatefulSet:
+	case !slices.Contains(described, want.Kind):
 		return "recreating it could lose what its manifest does not describe; " + ways
-	case (live.Shared || !live.Ours) && (want.Kind == manifest.Secret || want.Kind == manifest.ConfigMap):
+	case live.Shared && (want.Kind == manifest.Secret || want.Kind == manifest.ConfigMap):
 		return "recreating it would lose the fields that others have added; " + ways
 	}
 	return ""
@@ -94,7 +109,7 @@ func (s Step) Trials() []*unstructured.Unstructured {
 	if !s.Live.Shared || manifest.BuiltIn(s.Want.Template.GVK) {
 		return []*unstructured.Unstructured{s.Object}
 	}
-	together, have := s.Object.DeepCopy(), s.Live.body()
+	together, have := s.Object.DeepCopy(), s.Live.Body()
 	delete(have.Object, "metadata")
 	addTheirs(together.Object, have.Object, ownersOf(s.Live.ManagedFields(), s.Object.GetLabels()[manifest.OwnerLabel]))
 	return []*unstructured.Unstructured{s.Object, together}

@@ -162,7 +162,7 @@ func (s *server) store(at address, obj *unstructured.Unstructured, byOthers bool
 
 func (s *server) save(at address, obj *unstructured.Unstructured, foreign bool) *plan.Live {
 	obj.SetResourceVersion(s.unique())
-	live := must(plan.Observe(installName, at.Kind, must(json.Marshal(obj.Object))))
+	live := must(plan.Observe(installName, at.Key, must(json.Marshal(obj.Object))))
 	s.objects[at] = &object{obj, live, foreign}
 	return live
 }

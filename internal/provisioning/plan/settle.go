@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
 
 // attempts bounds the conditional writes to one object before a call gives way.
@@ -88,16 +91,34 @@ func Settle(ctx context.Context, in *Input, cluster Cluster) Outcome {
 	}
 }
 
-// complete reads the wanted objects that the watch does not show well enough. That it shows
-// none proves nothing, since it misses foreign objects and stripped ones.
+// complete reads the objects that the watch does not show well enough. That it shows none
+// proves nothing, since it misses foreign objects and those that have lost our label.
 func (r *run) complete(ctx context.Context) {
-	for i := range r.in.Want {
-		want := &r.in.Want[i]
-		_, blind := r.in.Blind[want.Kind]
-		live := r.in.Have[want.Key]
-		if !blind && want.Err == nil && r.in.Situation == Staying && (live == nil || !live.answers(want)) {
-			if err := r.read(ctx, want.Key); err != nil {
-				want.Err = err
+	in := r.in
+	leaving := (in.Situation == Left || in.Situation == Gone) && !in.Keep && !in.Install.Keep && !in.Held
+	lost := map[Key]bool{}
+	for key := range in.Known {
+		lost[key] = in.Have[key] == nil && (leaving || in.Situation == Staying)
+	}
+	for i := range in.Want {
+		want := &in.Want[i]
+		_, blind := in.Blind[want.Kind]
+		switch live := in.Have[want.Key]; {
+		case blind, want.IsSource(in.Tenant):
+			delete(lost, want.Key)
+		case in.Situation == Staying:
+			delete(lost, want.Key)
+			if want.Err == nil && (live == nil || !live.answers(want)) {
+				want.Err = r.read(ctx, want.Key)
+			}
+		case leaving && live == nil && want.Object != nil && !manifest.HoldsData(want.Kind):
+			lost[want.Key] = in.Situation == Left || want.Object.GetNamespace() == "" && want.Kind != manifest.Namespace
+		}
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(lost), deletionOrder) {
+		if _, blind := in.Blind[key.Kind]; lost[key] && !blind {
+			if err := r.read(ctx, key); err != nil {
+				r.fail(Step{Key: key}, err)
 			}
 		}
 	}
@@ -157,7 +178,7 @@ func (r *run) take(ctx context.Context, step Step) {
 		return
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
 		err = r.read(ctx, step.Key)
-	case step.Op == Update && len(causes) > 0:
+	case step.Op == Update && len(causes) > 0 && !step.Patch:
 		err = r.learn(ctx, step, causes, err)
 	}
 	if err != nil {

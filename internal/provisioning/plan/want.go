@@ -16,111 +16,165 @@ import (
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
 
-// A Fingerprint tells one Want from another.
+// A Fingerprint tells one Want from another. It covers a Secret's data, and so is never stored.
 type Fingerprint [16]byte
 
 // A Want is one object as a tenant should have it.
 type Want struct {
 	Key
+	Index       int // of its manifest in the config
 	Template    *manifest.Template
 	Object      *unstructured.Unstructured // nil if Err is set
 	Fingerprint Fingerprint
 	Err         error // why it cannot be rendered
-}
 
-// An Install is a config, ready to be rendered.
-type Install struct {
-	Name      string
-	Templates []manifest.Template // in the order to apply
-	Keep      bool                // what a tenant has stays when it leaves
-}
-
-// Compile checks the objects of a config, and puts them in the order to apply.
-func Compile(name string, objects []*unstructured.Unstructured, keep bool) (*Install, error) {
-	install := &Install{Name: name, Keep: keep}
-	for i, obj := range objects {
-		t, err := manifest.New(obj)
-		if err != nil {
-			return nil, fmt.Errorf("object at index %d: %w", i, err)
-		}
-		for _, earlier := range install.Templates {
-			if t.Same(earlier) {
-				return nil, fmt.Errorf("object at index %d: %s is listed twice; rename or remove one", i, t)
-			}
-			if t.GVK.GroupKind() == earlier.GVK.GroupKind() && t.GVK != earlier.GVK {
-				return nil, fmt.Errorf("object at index %d: %s is %s, but an earlier one is %s; use one version for each kind", i, t, t.GVK.Version, earlier.GVK.Version)
-			}
-		}
-		install.Templates = append(install.Templates, t)
-	}
-	slices.SortStableFunc(install.Templates, func(a, b manifest.Template) int { return rank(a.GVK.GroupKind()) - rank(b.GVK.GroupKind()) })
-	return install, nil
-}
-
-// rank puts roles before their bindings, which the server checks against them.
-func rank(kind schema.GroupKind) int {
-	if manifest.IsRole(kind) {
-		return 0
-	}
-	return 1
+	sourceless bool   // Err is about what it is copied from
+	oldDigest  string // the digest that the first release wrote, which covers a Secret's data
 }
 
 // A Tenant is what rendering reads of a Namespace.
 type Tenant struct {
-	Name string
-	UID  types.UID // empty with a static list alone
+	Name                string
+	UID                 types.UID // empty with a static list alone
+	Labels, Annotations map[string]string
 }
 
-// Render returns what a tenant should have. namespaced gives the scope of a kind.
-func (i *Install) Render(tenant Tenant, namespaced func(schema.GroupKind) bool) []Want {
-	wants := make([]Want, len(i.Templates))
+// A Catalog answers what rendering must know of the cluster.
+type Catalog interface {
+	Namespaced(schema.GroupKind) bool
+	// Source returns the manifest.Content of an object to copy, or why there is none.
+	Source(schema.GroupKind, types.NamespacedName) (map[string]any, error)
+}
+
+// Render returns what a tenant should have, in the order to apply. Of several manifests
+// for one object, the last that matches wins.
+func (i *Install) Render(tenant Tenant, catalog Catalog) []Want {
+	facts := manifest.Tenant{Name: tenant.Name, Labels: tenant.Labels, Annotations: tenant.Annotations}
+	wants := make([]Want, 0, len(i.Templates))
 	for n := range i.Templates {
-		t, w := &i.Templates[n], &wants[n]
-		w.Template, w.Key = t, Key{t.GVK.GroupKind(), manifest.Expand(t.Name, tenant.Name)}
-		if w.Err = t.CheckScope(namespaced(w.Kind)); w.Err == nil {
-			w.Object = t.Render(tenant.Name)
-			i.mark(w, tenant, namespaced(w.Kind))
+		t := &i.Templates[n]
+		if !t.Applies(facts) {
+			continue
+		}
+		w := Want{Key: Key{t.GVK.GroupKind(), t.Name, t.Mode == manifest.Patch}, Index: n, Template: t}
+		name, err := t.NameFor(facts)
+		w.Err = err
+		if err == nil {
+			w.Name = name
+		}
+		if at := slices.IndexFunc(wants, func(other Want) bool { return other.Kind == w.Kind && other.Name == w.Name }); at >= 0 {
+			wants[at] = w
+		} else {
+			wants = append(wants, w)
 		}
 	}
+	for n := range wants {
+		w := &wants[n]
+		if w.Err == nil {
+			w.Err = i.render(w, tenant, facts, catalog)
+		}
+		if w.Err != nil {
+			w.Err = fmt.Errorf("%s: %w", w.Key, w.Err)
+		}
+	}
+	slices.SortStableFunc(wants, func(a, b Want) int { return rank(a.Kind) - rank(b.Kind) })
 	return wants
 }
 
-// mark adds what makes an object ours. Its digest shows when the config has changed, even by dropping a field.
-func (i *Install) mark(w *Want, tenant Tenant, namespaced bool) {
-	obj := w.Object
-	obj.SetLabels(with(obj.GetLabels(), map[string]string{manifest.OwnerLabel: i.Name, manifest.TenantLabel: tenant.Name}))
-	if tenant.UID != "" {
-		annotate(obj, manifest.UIDAnnotation, string(tenant.UID))
+// rank puts the Namespace's labels first, since they decide what it admits, and roles before
+// their bindings, which the server checks against them.
+func rank(kind schema.GroupKind) int {
+	switch {
+	case kind == manifest.Namespace:
+		return 0
+	case manifest.IsRole(kind):
+		return 1
+	}
+	return 2
+}
+
+// IsSource reports whether the object is the very one that its copies follow, in a tenant that holds it.
+func (w *Want) IsSource(tenant string) bool {
+	return w.Template.CopyFrom == types.NamespacedName{Namespace: tenant, Name: w.Name}
+}
+
+func (i *Install) render(w *Want, tenant Tenant, facts manifest.Tenant, catalog Catalog) (err error) {
+	t, namespaced := w.Template, catalog.Namespaced(w.Kind)
+	if err := t.CheckScope(namespaced); err != nil {
+		return err
+	}
+	var source map[string]any
+	if t.CopyFrom.Name != "" {
+		if source, err = catalog.Source(w.Kind, t.CopyFrom); err != nil {
+			w.sourceless = true
+			return err
+		}
+	}
+	if w.Object, err = t.Render(facts, source); err != nil {
+		return err
 	}
 	if namespaced {
-		obj.SetNamespace(tenant.Name)
-	} else if tenant.UID != "" && !i.outlives(w) {
-		obj.SetOwnerReferences([]metav1.OwnerReference{{APIVersion: "v1", Kind: manifest.Namespace.Kind, Name: tenant.Name, UID: tenant.UID}})
+		w.Object.SetNamespace(tenant.Name)
 	}
-	w.Fingerprint = fingerprint(obj.Object)
-	annotate(obj, manifest.DigestAnnotation, hex.EncodeToString(w.Fingerprint[:]))
-	if rule, _, _ := unstructured.NestedFieldNoCopy(obj.Object, "aggregationRule"); rule != nil && w.Kind == manifest.ClusterRole {
-		delete(obj.Object, "rules") // they are the aggregation controller's
+	i.mark(w, tenant, namespaced)
+	i.sign(w)
+	if has(w.Object, []string{"aggregationRule"}) && w.Kind == manifest.ClusterRole {
+		delete(w.Object.Object, "rules") // they are the aggregation controller's
+	}
+	return nil
+}
+
+// mark adds what makes an object ours.
+func (i *Install) mark(w *Want, tenant Tenant, namespaced bool) {
+	obj := w.Object
+	if w.Patch {
+		obj.SetLabels(with(obj.GetLabels(), map[string]string{MarksOf(i.Name, true).Selector: tenant.Name}))
+		return
+	}
+	obj.SetLabels(with(obj.GetLabels(), map[string]string{manifest.OwnerLabel: i.Name, manifest.TenantLabel: tenant.Name}))
+	if tenant.UID == "" {
+		return
+	}
+	annotate(obj, manifest.UIDAnnotation, string(tenant.UID))
+	if outlives := i.Keep || w.Template.Keep || manifest.HoldsData(w.Kind); !namespaced && !outlives {
+		obj.SetOwnerReferences([]metav1.OwnerReference{{APIVersion: "v1", Kind: manifest.Namespace.Kind, Name: tenant.Name, UID: tenant.UID}})
 	}
 }
 
-// outlives reports whether the object must not go with its Namespace.
-func (i *Install) outlives(w *Want) bool { return i.Keep || manifest.HoldsData(w.Kind) }
+// sign adds the digest, which shows when the config has changed, even by dropping a field. It
+// leaves out what is ignored, and a Secret's values, which are compared themselves.
+func (i *Install) sign(w *Want) {
+	kept := withIgnored(w, nil, owners{})
+	whole := fingerprint(kept)
+	digest := whole
+	if w.Kind == manifest.Secret {
+		digest, w.oldDigest = fingerprint(withoutSecrets(w.Kind, kept)), hex.EncodeToString(whole[:])
+	}
+	w.Fingerprint = whole
+	if w.Template.Mode == manifest.Exact {
+		w.Fingerprint[0]++ // the same object, held to a stricter rule
+	}
+	annotate(w.Object, MarksOf(i.Name, w.Patch).digest, hex.EncodeToString(digest[:]))
+}
+
+// withoutSecrets returns fields with a Secret's keys, but not their values.
+func withoutSecrets(kind schema.GroupKind, fields map[string]any) map[string]any {
+	if kind != manifest.Secret {
+		return fields
+	}
+	fields = maps.Clone(fields)
+	for _, name := range []string{"data", "stringData"} {
+		if entries, ok := fields[name].(map[string]any); ok {
+			fields[name] = slices.Sorted(maps.Keys(entries))
+		}
+	}
+	return fields
+}
 
 func fingerprint[T any](value T) Fingerprint {
 	digest := sha256.New()
 	_ = json.NewEncoder(digest).Encode(value) // cannot fail: a template is decoded from JSON
 	return Fingerprint(digest.Sum(nil))
-}
-
-// Config sums the install up for the record.
-func (i *Install) Config(selector string, listed []string, maxDeletes int) Config {
-	objects := make([]*unstructured.Unstructured, len(i.Templates))
-	for n, t := range i.Templates {
-		objects[n] = t.Source
-	}
-	ofObjects, ofTenants := fingerprint(objects), fingerprint(append([]string{selector}, slices.Compact(slices.Sorted(slices.Values(listed)))...))
-	return Config{Objects: hex.EncodeToString(ofObjects[:]), Tenants: hex.EncodeToString(ofTenants[:]), Keep: i.Keep, MaxDeletes: maxDeletes}
 }
 
 func annotate(obj *unstructured.Unstructured, key, value string) {

@@ -186,13 +186,19 @@ func compile(c config) *plan.Install {
 		objects[i] = &unstructured.Unstructured{}
 		must(0, yaml.Unmarshal([]byte(text), &objects[i].Object))
 	}
-	return must(plan.Compile(installName, objects, c.keep))
+	return must(plan.Compile(installName, "tenant", objects, c.keep))
 }
 
 func (p *process) selects(name string) bool { return p.namespaces[name].labelled != p.inverted }
 
 func (p *process) wants(name string) []plan.Want {
-	return p.install.Render(plan.Tenant{Name: name, UID: p.namespaces[name].uid}, func(kind schema.GroupKind) bool { return !manifest.ClusterScoped(kind) })
+	return p.install.Render(plan.Tenant{Name: name, UID: p.namespaces[name].uid}, p.world)
+}
+
+func (w *world) Namespaced(kind schema.GroupKind) bool { return !manifest.ClusterScoped(kind) }
+
+func (w *world) Source(schema.GroupKind, types.NamespacedName) (map[string]any, error) {
+	return nil, errors.New("the source does not exist")
 }
 
 // sync reads the record, lets edit change it unless a newer config has taken over, and stores it.
@@ -364,7 +370,7 @@ func (c *cluster) send(at address, step plan.Step) (live *plan.Live, err error) 
 		}
 		return c.apply(at, base, step.Object)
 	case plan.Release:
-		return c.patch(at, installName, step.ReleasePatch(installName))
+		return c.patch(at, installName, step.MergePatch)
 	case plan.Delete, plan.Recreate:
 		if err := c.precondition(at, step.Live); err != nil {
 			return nil, err

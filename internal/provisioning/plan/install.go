@@ -1,0 +1,65 @@
+package plan
+
+import (
+	"encoding/hex"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/tenantry/tenantry/internal/provisioning/manifest"
+)
+
+// An Install is a config, ready to be rendered.
+type Install struct {
+	Name      string
+	Templates []manifest.Template // in the config's order
+	Keep      bool                // what a tenant has stays when it leaves
+}
+
+// Compile checks the objects of a config. selector chooses its tenants.
+func Compile(name, selector string, objects []*unstructured.Unstructured, keep bool) (*Install, error) {
+	install := &Install{Name: name, Keep: keep}
+	for i, obj := range objects {
+		t, err := manifest.New(obj)
+		if err != nil {
+			return nil, fmt.Errorf("object at index %d: %w", i, err)
+		}
+		install.Templates = append(install.Templates, t)
+	}
+	if c := manifest.CheckSet(install.Templates, selector); c != nil {
+		return nil, fmt.Errorf("object at index %d: %s", c.Index, c.Describe(func(i int) string { return fmt.Sprint("at index ", i) }))
+	}
+	return install, nil
+}
+
+// Config sums the install up for the record.
+func (i *Install) Config(selector string, listed []string, maxDeletes int) Config {
+	var whole, public []map[string]any
+	for _, t := range i.Templates {
+		whole, public = append(whole, t.Source.Object), append(public, withoutSecrets(t.GVK.GroupKind(), t.Source.Object))
+	}
+	ofWhole, ofPublic := fingerprint(whole), fingerprint(public)
+	ofTenants := fingerprint(append([]string{selector}, slices.Compact(slices.Sorted(slices.Values(listed)))...))
+	// One byte tells nearly every new password from the old, and is too little to confirm a guess.
+	return Config{Objects: hex.EncodeToString(append(ofPublic[:], ofWhole[0])), Tenants: hex.EncodeToString(ofTenants[:]), Keep: i.Keep, MaxDeletes: maxDeletes}
+}
+
+// Annotations returns the annotations of a Namespace that variables read.
+func (i *Install) Annotations() (keys []string) {
+	for _, t := range i.Templates {
+		for _, l := range t.Reads {
+			if l.From == "annotation" {
+				keys = append(keys, l.Key)
+			}
+		}
+	}
+	return keys
+}
+
+// copies reports whether an object is the source of some manifest's copies.
+func (i *Install) copies(live *Live, namespace string) bool {
+	return slices.ContainsFunc(i.Templates, func(t manifest.Template) bool {
+		return t.GVK.GroupKind() == live.Kind && t.CopyFrom.Namespace == namespace && t.CopyFrom.Name == live.Name
+	})
+}
