@@ -1,7 +1,8 @@
 # Needs only Go and make. TENANTRY_KUBE_VERSION=1.34 or 1.37 picks the local cluster's version.
 
 GO ?= go
-GOLANGCI_LINT_VERSION := v2.15.0
+# A version that conda-forge has, which saves building it.
+GOLANGCI_LINT_VERSION := 2.12.2
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tenantry/tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 
@@ -15,22 +16,34 @@ PLATFORMS ?= $(shell $(GO) env GOOS)/$(shell $(GO) env GOARCH)
 
 # Fission's executor runs in a module of its own, so that Tenantry does not depend on Fission.
 FISSION := compat/fission/e2e
+# Likewise deploy/, for the browser driver, the dashboard SDK and apidiff.
+MODULES := . deploy $(FISSION)
 
 # The race detector needs cgo, and so a C compiler.
 RACE = $(shell test "$$($(GO) env CGO_ENABLED)" = 1 && command -v $$($(GO) env CC | cut -d' ' -f1) >/dev/null && echo -race)
 
-.PHONY: help build dist demo test test-fission test-ops smoke vet lint cluster-binaries
+# Everything else is built without cgo, so that the dependencies compile once for the build, the
+# linter, the tests and the control plane. go test's own vet would go through them all again.
+TEST = $(GO) test -vet=off -timeout 20m
+RUN_TESTS = CGO_ENABLED=$(if $(RACE),1,0) bin/progress $(TEST) $(RACE) $(TESTFLAGS)
+
+.PHONY: help build dist demo test test-unit test-server test-fission test-ops test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress
 
 help:
 	@echo 'make build          build bin/tenantry'
 	@echo 'make dist           build release binaries in dist/ (PLATFORMS="linux/amd64 linux/arm64", VERSION=v1.2.3)'
 	@echo 'make demo           run the daemon on a throwaway local cluster (TENANTS=500, DURATION=10s, STAY=1)'
 	@echo 'make test           run the unit and integration tests (PACKAGES=./..., TESTFLAGS=-v)'
+	@echo 'make test-unit      test only the packages that need no API server'
+	@echo 'make test-server    test only the packages whose results depend on the Kubernetes version'
 	@echo "make test-fission   run Fission's own executor on Tenantry's informers"
 	@echo 'make test-ops       test the chart, dashboards, alerts and status page; see docs/contributing.md for its programs'
+	@echo "make test-tutorials run the tutorials' commands; needs kubectl"
+	@echo 'make test-upgrade   hand a cluster from the released daemon to this one; needs helm'
+	@echo "make compat         check that the release's API, commands, flags, config keys, routes and metrics still exist"
 	@echo 'make smoke          run every benchmark and load scenario once at a small size, judging all but the costs'
-	@echo 'make vet            build and vet both modules'
-	@echo 'make lint           run golangci-lint on both modules, installing it on first use'
+	@echo 'make vet            build and vet every module, and check that each is tidy'
+	@echo 'make lint           run golangci-lint on every module, installing it on first use'
 
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/tenantry ./cmd/tenantry
@@ -45,16 +58,42 @@ dist:
 demo: build
 	@bin/tenantry demo --tenants $(TENANTS) $(if $(DURATION),--duration $(DURATION)) $(if $(filter-out 0 false no,$(STAY)),--stay)
 
-test: cluster-binaries
+test: cluster-binaries bin/progress
 	@$(if $(RACE),:,echo 'No C compiler, or cgo is off: testing without the race detector.')
-	$(if $(RACE),,CGO_ENABLED=0 )$(GO) test $(RACE) -timeout 20m $(TESTFLAGS) $(PACKAGES)
+	$(RUN_TESTS) $(PACKAGES)
 
-# These two run without the race detector, which would mean compiling Fission and the browser driver twice.
+# There is no Kubernetes "none", so a test that starts a server after all fails.
+test-unit: bin/progress
+	@echo 'Left to "make test", since they can start a server:' $$(.ci/packages server $(PACKAGES))
+	packages=$$(.ci/packages unit $(PACKAGES)) && TENANTRY_KUBE_VERSION=none $(RUN_TESTS) $$packages
+
+# For the second Kubernetes version. "make test" has looked for races in the same code.
+test-server: cluster-binaries bin/progress
+	packages=$$(.ci/packages versioned $(PACKAGES)) && CGO_ENABLED=0 bin/progress $(TEST) $(TESTFLAGS) $$packages
+
+# The other modules run without the race detector, which would mean compiling their dependencies twice.
 test-fission: cluster-binaries
-	CGO_ENABLED=0 $(GO) test -C $(FISSION) $(TESTFLAGS) ./...
+	cd $(FISSION) && CGO_ENABLED=0 $(TEST) $(TESTFLAGS) ./...
 
 test-ops: build cluster-binaries
-	CGO_ENABLED=0 $(GO) test -tags ops -count=1 ./internal/opstest $(TESTFLAGS)
+	cd deploy && CGO_ENABLED=0 $(TEST) -count=1 ./generate
+	cd deploy && CGO_ENABLED=0 $(TEST) -count=1 ./opstest $(TESTFLAGS)
+
+# The tutorials need kubectl, and so have a build tag.
+test-tutorials: build cluster-binaries
+	CGO_ENABLED=0 $(TEST) -tags ops -count=1 ./docs $(TESTFLAGS)
+
+AGAINST_RELEASE = released=$$(GO='$(GO)' .ci/released) && cd deploy && TENANTRY_RELEASED=$$released CGO_ENABLED=0 $(TEST) -count=1 ./releasetest
+
+compat: build cluster-binaries
+	$(AGAINST_RELEASE) -run '^TestCompat' $(TESTFLAGS)
+
+# These tests mostly wait, so all run at once.
+test-upgrade: build cluster-binaries
+	$(AGAINST_RELEASE) -skip '^TestCompat' -parallel 8 $(TESTFLAGS)
+
+bin/progress:
+	@CGO_ENABLED=0 $(GO) build -o $@ ./internal/testing/progress
 
 # A step of its own, so that the tests' time limit need not cover a build of Kubernetes.
 cluster-binaries:
@@ -64,7 +103,7 @@ SMOKE = bin/loadtest $(1) --runs 1 --judge-costs=false --out results/smoke
 DRILL = bin/loadtest $(1) --tenants 40 --pods 2 --lease 5s --drain 2s --judge-costs=false --out results/smoke
 
 smoke: build
-	CGO_ENABLED=0 $(GO) test -run '^$$' -bench . -benchtime 1x -short ./bench
+	CGO_ENABLED=0 $(TEST) -run '^$$' -bench . -benchtime 1x -short ./bench
 	CGO_ENABLED=0 $(GO) build -o bin/loadtest ./cmd/loadtest
 	$(call SMOKE,startup) --tenants 20 --others 20 --functions 1
 	$(call SMOKE,churn) --tenants 10 --others 10 --joins 10
@@ -78,15 +117,17 @@ smoke: build
 	$(call DRILL,replicas)
 	$(call DRILL,rolling-update) --updates 2
 
-# Without cgo these share one build cache with the linter and the control plane.
 vet:
 	CGO_ENABLED=0 $(GO) build ./...
-	CGO_ENABLED=0 $(GO) vet -tags ops ./...
-	CGO_ENABLED=0 $(GO) vet -C $(FISSION) ./...
+	set -e; for module in $(MODULES); do $(GO) mod tidy -C $$module -diff; CGO_ENABLED=0 $(GO) vet -C $$module -tags ops ./...; done
 
 lint: $(GOLANGCI_LINT)
-	CGO_ENABLED=0 '$(GOLANGCI_LINT)' run $(PACKAGES)
-	$(if $(filter ./...,$(PACKAGES)),cd $(FISSION) && CGO_ENABLED=0 '$(GOLANGCI_LINT)' run)
+	set -e; for module in $(if $(filter ./...,$(PACKAGES)),$(MODULES),.); do (cd $$module && CGO_ENABLED=0 '$(GOLANGCI_LINT)' run $(PACKAGES)); done
 
 $(GOLANGCI_LINT):
-	CGO_ENABLED=0 GOBIN='$(@D)' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	if command -v micromamba >/dev/null && MAMBA_REGISTER_ENVS=false micromamba create --yes --quiet --root-prefix '$(TOOLS)/mamba' \
+		--prefix '$(@D)/env' --override-channels -c conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION); then \
+		ln -sf env/bin/golangci-lint '$@'; \
+	else \
+		CGO_ENABLED=0 GOBIN='$(@D)' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION); \
+	fi

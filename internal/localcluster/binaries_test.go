@@ -80,6 +80,22 @@ func TestFailingMicromambaFallsBackToGoModules(t *testing.T) {
 	assert.Contains(t, progress.String(), "nothing provides etcd")
 }
 
+func TestControllerManagerIsBorrowedAndNotBuilt(t *testing.T) {
+	isolate(t)
+	cache(t, condaForge)
+	borrowed := filepath.Join(cache(t, goModules), controllerManager)
+	require.NoError(t, os.Remove(borrowed))
+	opts := Options{Version: "1.37", ControllerManager: true}
+
+	_, err := Fetch(t.Context(), opts)
+	require.ErrorContains(t, err, "go is not on PATH", "without micromamba it is built")
+
+	require.NoError(t, writeScripts(os.Getenv("PATH"), "exit 1", micromamba))
+	_, err = Fetch(t.Context(), opts)
+	require.NoError(t, err)
+	assert.FileExists(t, borrowed)
+}
+
 func TestFetchSaysWhatIsMissing(t *testing.T) {
 	isolate(t)
 	for version, want := range map[string]string{"1.20": "to 1.34 or 1.37", "1.34": "micromamba is not on PATH", "": "go is not on PATH"} {

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 )
@@ -65,6 +66,15 @@ func installFromConda(ctx context.Context, dir, scratch string, _ []string, prog
 }
 
 func buildFromModules(ctx context.Context, dir, scratch string, programs []string, progress io.Writer) error {
+	if slices.Contains(programs, controllerManager) {
+		// A failure leaves the program missing, and so it is built.
+		if err := borrowControllerManager(ctx, dir, progress); err != nil {
+			fmt.Fprintln(progress, err)
+		}
+		if programs = missing(dir, programs); len(programs) == 0 {
+			return nil
+		}
+	}
 	if _, err := exec.LookPath("go"); err != nil {
 		return fmt.Errorf("it is built from source, and go is not on PATH; install Go or %s, or set %s", micromamba, assetsEnv)
 	}
@@ -93,6 +103,20 @@ func buildFromModules(ctx context.Context, dir, scratch string, programs []strin
 		fmt.Fprintf(progress, "  built %s in %s\n", program, time.Since(began).Round(time.Second))
 	}
 	return nil
+}
+
+// borrowControllerManager saves minutes of building if micromamba is at hand. That one is older
+// than the API server, but the three controllers that run here use only stable APIs.
+func borrowControllerManager(ctx context.Context, dir string, progress io.Writer) error {
+	if _, err := exec.LookPath(micromamba); err != nil {
+		return nil
+	}
+	from, err := condaForge.fetch(ctx, []string{controllerManager}, progress)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(progress, "Using the %s of Kubernetes %s\n", controllerManager, condaVersion)
+	return os.Link(filepath.Join(from, controllerManager), filepath.Join(dir, controllerManager))
 }
 
 // linkerFlags stamps the version, without which the server calls itself v0.0.0 and kubectl complains.

@@ -127,3 +127,6 @@ require (
 )
 
 replace github.com/tenantry/tenantry => ../../..
+
+// Tenantry's version, so that client-go is not compiled a second time.
+replace github.com/google/gnostic-models => github.com/google/gnostic-models v0.7.0

@@ -1,5 +1,3 @@
-//go:build ops
-
 package opstest
 
 import (
@@ -16,7 +14,7 @@ import (
 )
 
 const (
-	chart  = "../../deploy/helm/tenantry"
+	chart  = "../helm/tenantry"
 	binary = "../../bin/tenantry"
 )
 

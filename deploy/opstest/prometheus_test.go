@@ -1,5 +1,3 @@
-//go:build ops
-
 package opstest
 
 import (
@@ -89,7 +87,7 @@ func alerts(t *testing.T) map[string]string {
 }
 
 func TestEveryAlertHasACaseAndARunbookEntry(t *testing.T) {
-	const cases = "../../deploy/alerts_test.yaml"
+	const cases = "../alerts_test.yaml"
 	output(t, tool(t, "promtool", "test", "rules", cases))
 	for path, before := range map[string]string{cases: "alertname: ", "../../docs/operations.md": "### "} {
 		text, err := os.ReadFile(path)
