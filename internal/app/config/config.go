@@ -2,6 +2,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -22,6 +23,7 @@ const (
 	maxNodes    = 500_000 // keys and values, after aliases are expanded
 	maxText     = 4 * maxFileSize
 	maxObjects  = 256
+	maxEntries  = 10_000 // files and folders looked at under provision.files
 	maxShards   = 1024
 	maxParallel = 1024 // workers and maxLoads
 	maxDeletes  = 1_000_000_000
@@ -58,7 +60,10 @@ type Provision struct {
 	KeepOnLeave bool
 	Namespace   string // holds the record
 	MaxDeletes  *int   // in an hour; nil is no limit, and 0 holds every delete
-	Objects     []manifest.Template
+	// Objects are the preset's, then those of provision.objects, then those of provision.files.
+	Objects []manifest.Template
+	// Origins says where each of Objects was read: "file:line", or "the preset".
+	Origins []string
 }
 
 // Unstructured returns the objects as the provision subscriber takes them.
@@ -82,12 +87,17 @@ func Load(path string, overrides ...Override) (*Config, error) {
 	}
 	data, err := readFile(path)
 	if err != nil {
-		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-			err = pathErr.Err
-		}
-		return nil, fmt.Errorf("%s: cannot read the config file: %w; check the path given to --config", path, err)
+		return nil, fmt.Errorf("%s: cannot read the config file: %w; check the path given to --config", path, withoutPath(err))
 	}
 	return Parse(path, data, overrides...)
+}
+
+// withoutPath is for messages that name the path themselves.
+func withoutPath(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
 }
 
 func readFile(path string) ([]byte, error) {
@@ -100,6 +110,7 @@ func readFile(path string) ([]byte, error) {
 }
 
 // Parse reads data, which messages call file, and applies the overrides.
+// The paths in provision.files are relative to file's folder.
 func Parse(file string, data []byte, overrides ...Override) (*Config, error) {
 	r := &reader{source: file, origin: map[string]string{}}
 	root, err := r.document(data)
@@ -119,10 +130,20 @@ func Parse(file string, data []byte, overrides ...Override) (*Config, error) {
 		}
 	}
 	r.source = file
+	if err := r.readFiles(); err != nil {
+		return nil, err
+	}
 	if err := r.applyPreset(c); err != nil {
 		return nil, err
 	}
+	for _, o := range r.found {
+		c.Provision.Objects = append(c.Provision.Objects, o.Template)
+		c.Provision.Origins = append(c.Provision.Origins, o.position())
+	}
 	if err := r.finish(c); err != nil {
+		return nil, err
+	}
+	if err := r.checkSet(c); err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -149,7 +170,7 @@ func (r *reader) finish(c *Config) error {
 	case c.Selector == "" && len(c.Requires) > 0:
 		return fmt.Errorf(needsSelector, r.origin["requires"], `"requires"`)
 	case c.Name == "" && len(c.Provision.Objects) > 0:
-		return fmt.Errorf(`%s: provisioning needs a name, which marks the objects of this install; add a line such as "name: tenantry"`, r.origin["provision.objects"])
+		return fmt.Errorf(`%s: provisioning needs a name, which marks the objects of this install; add a line such as "name: tenantry"`, cmp.Or(r.origin["provision.files"], r.origin["provision.objects"]))
 	}
 	for _, other := range c.Requires {
 		if other == c.Name {

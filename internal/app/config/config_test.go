@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tenantry/tenantry/internal/app/config"
+	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
 
 func sample(t testing.TB) string {
@@ -26,7 +27,15 @@ func parse(t *testing.T, text string, overrides ...config.Override) *config.Conf
 	t.Helper()
 	c, err := config.Parse("c.yaml", []byte(text), overrides...)
 	require.NoError(t, err)
+	c.Provision.Origins = nil // so that two spellings of one config are equal
 	return c
+}
+
+func render(t *testing.T, template manifest.Template, tenant string) map[string]any {
+	t.Helper()
+	obj, err := template.Render(manifest.Tenant{Name: tenant}, nil)
+	require.NoError(t, err)
+	return obj.Object
 }
 
 // objects returns a file whose first object starts on line 5.
@@ -140,7 +149,7 @@ func TestPastedBindingWarnsOfItsOldNamespace(t *testing.T) {
 
 func TestVariableIsReplacedInsideParsedStrings(t *testing.T) {
 	c := parse(t, objects(`- {apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {$(NAMESPACE).txt: $(NAMESPACE), sh: $$(pwd) $(date +%s)}}`))
-	assert.Equal(t, map[string]any{"007.txt": "007", "sh": "$(pwd) $(date +%s)"}, c.Provision.Objects[0].Render("007").Object["data"])
+	assert.Equal(t, map[string]any{"007.txt": "007", "sh": "$(pwd) $(date +%s)"}, render(t, c.Provision.Objects[0], "007")["data"])
 }
 
 func TestFlagsOverrideTheFile(t *testing.T) {
@@ -165,7 +174,7 @@ func TestFaultsNameTheFileLineAndCause(t *testing.T) {
 		{"provision:\nobjects: []", `c.yaml:2: unknown field "objects"; indent it under "provision:"`},
 		{"selector: a\n\nselector: b", `c.yaml:3: repeated key "selector", first set on line 1`},
 		{"name: a\nselector: a in b", `c.yaml:2: selector: "a in b" is not a label selector`},
-		{"selector: !a b", `c.yaml:1: YAML reads "!a" as a tag`},
+		{"selector: !a b", `c.yaml:1: YAML reads a word that starts with ! as a tag`},
 		{"selector: a\nresync: 30", `c.yaml:2: resync: "30" is not a duration`},
 		{"selector: a\nresync: -1m", "c.yaml:2: resync must be at least 1s"},
 		{"namespaces:\n- a\n- Team_B", `c.yaml:3: namespaces: "Team_B" is not a valid name`},
@@ -200,7 +209,7 @@ func TestFaultsNameTheFileLineAndCause(t *testing.T) {
 		{objects("- {apiVersion: v1, kind: Role, metadata: {name: a}}"), `did you mean "rbac.authorization.k8s.io/v1"?`},
 		{objects("- {apiVersion: v1, kind: Namespace, metadata: {name: $(NAMESPACE)}}"), "c.yaml:5: kind: a Namespace cannot be provisioned"},
 		{objects("- {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: a}}"), "put $(NAMESPACE) in its name"},
-		{objects(strings.Repeat(account, 257)), "c.yaml:261: provision.objects holds 257 objects, past the limit of 256"},
+		{objects(strings.Repeat(account, 257)), "c.yaml:261: provision.objects brings the objects to 257, past the limit of 256"},
 		{strings.Repeat("#", 4<<20+1), "larger than the limit of 4 MiB"},
 		{"x-a: " + strings.Repeat("[", 70) + strings.Repeat("]", 70), "c.yaml:1: nested deeper than the limit"},
 		{"x-a: &a [*a]", "c.yaml:1: nested deeper than the limit"},
@@ -226,7 +235,7 @@ func TestPrintHidesSecrets(t *testing.T) {
 	var printed strings.Builder
 	require.NoError(t, c.Print(&printed))
 	assert.Contains(t, printed.String(), "password: (hidden)")
-	assert.Equal(t, map[string]any{"password": "aHVudGVyMg=="}, c.Provision.Objects[0].Render("n").Object["data"])
+	assert.Equal(t, map[string]any{"password": "aHVudGVyMg=="}, render(t, c.Provision.Objects[0], "n")["data"])
 }
 
 func printAndParse(t *testing.T, c *config.Config) *config.Config {

@@ -61,7 +61,8 @@ func (r *reader) provision(key string, n *yaml.Node) (Provision, error) {
 		"onLeave":    into(&p.KeepOnLeave, r.onLeave),
 		"namespace":  into(&p.Namespace, r.name),
 		"maxDeletes": into(&p.MaxDeletes, r.maxDeletes),
-		"objects":    into(&p.Objects, r.objects),
+		"objects":    r.objects,
+		"files":      into(&r.paths, r.pathList),
 	})
 	return p, err
 }
@@ -83,14 +84,14 @@ func (r *reader) section(n *yaml.Node, prefix string, setters map[string]setter)
 		if what == "" {
 			what = "the file"
 		}
-		return r.errorf(n, `%s must hold "key: value" lines, but it is %s`, what, describe(n))
+		return r.errorf(n, `%s must hold "key: value" lines, but it is %s`, what, form(n))
 	}
 	for key, value := range pairs(n) {
 		set, known := setters[key.Value]
 		switch {
 		case strings.HasPrefix(key.Value, "x-"), known && isNull(value):
 		case !known:
-			return r.errorf(key, "unknown field %.60q; %s", key.Value, misplaced(prefix, key.Value, setters))
+			return r.errorf(key, "unknown field %s; %s", showKey(n, key, value, ""), misplaced(prefix, key.Value, setters))
 		default:
 			r.origin[prefix+key.Value] = r.position(key.Line)
 			if err := set(prefix+key.Value, value); err != nil {
@@ -104,7 +105,7 @@ func (r *reader) section(n *yaml.Node, prefix string, setters map[string]setter)
 // misplaced tells a slip of indentation from one of spelling.
 func misplaced(prefix, key string, setters map[string]setter) string {
 	switch {
-	case prefix == "" && (key == "objects" || key == "onLeave" || key == "maxDeletes"):
+	case prefix == "" && (key == "objects" || key == "files" || key == "onLeave" || key == "maxDeletes"):
 		return `indent it under "provision:"`
 	case prefix == "" && (key == "identity" || key == "leaseDuration"):
 		return `indent it under "coordination:"`
@@ -218,7 +219,7 @@ func (r *reader) boolean(key string, n *yaml.Node) (bool, error) {
 	case "false", "no", "off":
 		return false, nil
 	}
-	return false, r.errorf(n, "%s must be true or false, but it is %s", key, describe(n))
+	return false, r.mismatch(n, key, "true or false")
 }
 
 func (r *reader) onLeave(key string, n *yaml.Node) (keep bool, err error) {

@@ -56,13 +56,22 @@ func textOf(n *yaml.Node, key string) string {
 	return ""
 }
 
-func describe(n *yaml.Node) string {
+// form says what a node is without its text. It is for a node in the wrong place, which may be a stray password.
+func form(n *yaml.Node) string {
 	switch n.Kind {
 	case yaml.MappingNode:
 		return "a mapping"
 	case yaml.SequenceNode:
 		return "a list"
 	default:
-		return fmt.Sprintf("%.60q", n.Value)
+		return "a single value"
 	}
+}
+
+// describe quotes a node that is known not to be a Secret's data.
+func describe(n *yaml.Node) string {
+	if n.Kind != yaml.ScalarNode {
+		return form(n)
+	}
+	return fmt.Sprintf("%.60q", n.Value)
 }

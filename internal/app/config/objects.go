@@ -22,26 +22,21 @@ import (
 // customResource is all that is known offline about a kind that is not built in.
 var customResource = reflect.TypeFor[metav1.PartialObjectMetadata]()
 
-func (r *reader) objects(key string, n *yaml.Node) ([]manifest.Template, error) {
+// objects adds the manifests in n, which is the value of key or a document of one of its files.
+func (r *reader) objects(key string, n *yaml.Node) error {
 	nodes := manifests(n)
-	if len(nodes) > maxObjects {
-		return nil, r.errorf(nodes[maxObjects], "%s holds %d objects, past the limit of %d; split them over installs with different names", key, len(nodes), maxObjects)
+	if room := maxObjects - len(r.found); len(nodes) > room {
+		return r.errorf(nodes[room], "%s brings the objects to %d, past the limit of %d; split them over installs with different names",
+			key, len(r.found)+len(nodes), maxObjects)
 	}
-	var templates []manifest.Template
 	for _, node := range nodes {
 		t, err := r.object(node)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		if i := slices.IndexFunc(templates, t.Same); i >= 0 {
-			return nil, r.errorf(node, "%s is already defined on line %d; rename or remove one", t, nodes[i].Line)
-		}
-		if i := slices.IndexFunc(templates, func(o manifest.Template) bool { return o.GVK.GroupKind() == t.GVK.GroupKind() }); i >= 0 && templates[i].GVK != t.GVK {
-			return nil, r.errorf(node, "%s is %s, but the one on line %d is %s; use one version for each kind", t, t.GVK.Version, nodes[i].Line, templates[i].GVK.Version)
-		}
-		templates = append(templates, t)
+		r.found = append(r.found, located{t, r.source, node})
 	}
-	return templates, nil
+	return nil
 }
 
 // manifests opens lists, and the `kind: List` that kubectl prints for several objects.
@@ -63,7 +58,15 @@ func manifests(n *yaml.Node) []*yaml.Node {
 
 func (r *reader) object(n *yaml.Node) (manifest.Template, error) {
 	if n.Kind != yaml.MappingNode {
-		return manifest.Template{}, r.errorf(n, "an object must be a manifest with apiVersion, kind and metadata, but this is %s", describe(n))
+		return manifest.Template{}, r.errorf(n, "an object must be a manifest with apiVersion, kind and metadata, but this is %s", form(n))
+	}
+	if strings.HasPrefix(textOf(n, "apiVersion"), "kustomize.config.k8s.io/") {
+		return manifest.Template{}, r.errorf(n, `this is for Kustomize, which Tenantry does not run; list the output of "kustomize build", or the manifests one by one`)
+	}
+	r.secret = mayBeSecret(n)
+	defer func() { r.secret = false }()
+	if err := r.checkSecretEntries(n); err != nil {
+		return manifest.Template{}, err
 	}
 	shape, err := r.shapeOf(n)
 	if err != nil {
@@ -111,10 +114,10 @@ func (r *reader) shapeOf(n *yaml.Node) (reflect.Type, error) {
 	if shape, ok := known[gvk]; ok {
 		return shape, nil
 	}
-	for key := range pairs(n) {
+	for key, value := range pairs(n) {
 		for _, wanted := range []string{"apiVersion", "kind", "metadata"} {
 			if child(n, wanted) == nil && len(key.Value) < 16 && manifest.EditDistance(strings.ToLower(key.Value), strings.ToLower(wanted)) < 3 {
-				return nil, r.errorf(key, "unknown field %q; did you mean %q?", key.Value, wanted)
+				return nil, r.errorf(key, "unknown field %s; did you mean %q?", showKey(n, key, value, ""), wanted)
 			}
 		}
 	}

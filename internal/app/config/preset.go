@@ -48,16 +48,17 @@ func (r *reader) applyPreset(c *Config) error {
 	if err != nil {
 		return err
 	}
-	var supplied []manifest.Template
+	var supplied []located
 	for _, obj := range objects {
 		t, err := manifest.New(obj)
 		if err != nil {
 			return fmt.Errorf("%s: %w", r.origin["preset"], err)
 		}
-		if !slices.ContainsFunc(c.Provision.Objects, t.Same) {
-			supplied = append(supplied, t)
+		// The tenants that a conditional manifest does not match still need the preset's.
+		if !slices.ContainsFunc(r.found, func(o located) bool { return o.When == nil && o.Same(t) }) {
+			supplied = append(supplied, located{t, "the preset", &yaml.Node{}})
 		}
 	}
-	c.Provision.Objects = append(supplied, c.Provision.Objects...)
+	r.found = append(supplied, r.found...)
 	return nil
 }

@@ -29,6 +29,7 @@ func TestPresetNeedsNoFileAndPrintsAsAPlainOne(t *testing.T) {
 
 	var printed bytes.Buffer
 	require.NoError(t, c.Print(&printed))
+	c.Provision.Origins = nil
 	assert.Equal(t, c, parse(t, printed.String()))
 }
 

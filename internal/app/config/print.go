@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
 
 // Print writes the settings as a clean file. It hides the values of Secrets, since it may end up in a log.
@@ -52,18 +50,4 @@ func (c *Config) Print(w io.Writer) error {
 		return err
 	}
 	return encoder.Close()
-}
-
-func hideSecrets(t manifest.Template) map[string]any {
-	if t.GVK.Group != "" || t.GVK.Kind != "Secret" {
-		return t.Source.Object
-	}
-	secret := t.Source.DeepCopy().Object
-	for _, field := range []string{"data", "stringData"} {
-		entries, _ := secret[field].(map[string]any)
-		for key := range entries {
-			entries[key] = "(hidden)"
-		}
-	}
-	return secret
 }

@@ -34,7 +34,7 @@ func (r *reader) value(n *yaml.Node, shape reflect.Type, path string) (any, erro
 	}
 	switch {
 	case shape == quantityShape:
-		if _, err := resource.ParseQuantity(n.Value); err != nil {
+		if _, err := resource.ParseQuantity(n.Value); err != nil && !manifest.HasVariable(n.Value) {
 			return nil, r.mismatch(n, path, "a quantity such as 500m or 2Gi")
 		}
 		return n.Value, nil
@@ -56,6 +56,9 @@ func (r *reader) value(n *yaml.Node, shape reflect.Type, path string) (any, erro
 	case reflect.Slice:
 		return r.list(n, shape.Elem(), path)
 	case reflect.Bool:
+		if manifest.HasVariable(n.Value) {
+			return nil, r.notText(n, path, "true or false")
+		}
 		return r.boolean(path, n)
 	case reflect.String:
 		if n.Kind != yaml.ScalarNode {
@@ -66,6 +69,9 @@ func (r *reader) value(n *yaml.Node, shape reflect.Type, path string) (any, erro
 		}
 		return n.Value, nil
 	case reflect.Int, reflect.Int32, reflect.Int64:
+		if manifest.HasVariable(n.Value) {
+			return nil, r.notText(n, path, "a whole number")
+		}
 		v, err := strconv.ParseInt(n.Value, 0, shape.Bits()) // base 0, since file modes are written in octal
 		if err != nil {
 			return nil, r.mismatch(n, path, "a whole number")
@@ -77,7 +83,16 @@ func (r *reader) value(n *yaml.Node, shape reflect.Type, path string) (any, erro
 }
 
 func (r *reader) mismatch(n *yaml.Node, path, want string) error {
-	return r.errorf(n, "%s must be %s, but it is %s", strings.TrimSuffix(path, "."), want, describe(n))
+	got := describe(n)
+	if r.secret {
+		got = form(n)
+	}
+	return r.errorf(n, "%s must be %s, but it is %s", strings.TrimSuffix(path, "."), want, got)
+}
+
+func (r *reader) notText(n *yaml.Node, path, want string) error {
+	return r.errorf(n, "%s must be %s, and a variable is always text; write one manifest for each value, and choose between them with %s",
+		path, want, manifest.WhenAnnotation)
 }
 
 // untyped converts a node by YAML 1.2's own rules.
@@ -137,7 +152,7 @@ func (r *reader) mapping(n *yaml.Node, shape reflect.Type, prefix string) (map[s
 		case !known && shape == customResource:
 			field = anyShape
 		case !known:
-			return nil, r.errorf(key, "unknown field %.80q; %s", prefix+key.Value, manifest.Suggest(key.Value, slices.Collect(maps.Keys(fields))))
+			return nil, r.errorf(key, "unknown field %s; %s", showKey(n, key, node, prefix), manifest.Suggest(key.Value, slices.Collect(maps.Keys(fields))))
 		}
 		// A null field is absent, but a label or a data key without a value is still there.
 		if entry := shape.Kind() == reflect.Map && field.Kind() == reflect.String; isNull(node) && !entry {
