@@ -15,7 +15,7 @@ func TestCommittedFilesAreCurrent(t *testing.T) {
 	for name, want := range files {
 		have, err := os.ReadFile(filepath.Join(folder, name))
 		require.NoError(t, err)
-		assert.Equal(t, string(want), string(have), "%s has drifted; run go generate ./deploy/...", name)
+		assert.Equal(t, string(want), string(have), "%s has drifted; run go generate -C deploy ./...", name)
 	}
 	dashboards, err := filepath.Glob(filepath.Join(folder, "dashboards", "*"))
 	require.NoError(t, err)
