@@ -217,3 +217,47 @@ func TestResolveFindsAKindOnceItIsServed(t *testing.T) {
 	assert.Equal(t, want, resource)
 	assert.True(t, namespaced)
 }
+
+func TestUnsubscribeRemovesAfterAPermanentFailure(t *testing.T) {
+	f, j := setUp(t, tenantry.Options{Resync: century}), &journal{}
+	tenant := f.tenants.Create(t, 1)[0]
+	f.subscribe(j, tenantry.Subscriber{
+		Name: "picky", Add: func(context.Context, tenantry.Tenant) error { return tenantry.Permanent(errors.New("no")) },
+	})
+	f.start()
+	require.NoError(t, f.Unsubscribe("picky"))
+	f.awaitPhase(tenantry.PhaseActive, tenant)
+	j.await(t, tenant, "picky remove "+string(tenantry.Shutdown))
+}
+
+func TestASubscriberOfAnEarlierNameStartsAfterTheEarlierHasStopped(t *testing.T) {
+	f := setUp(t, tenantry.Options{Resync: century})
+	tenant := f.tenants.Create(t, 1)[0]
+	removing, release := make(chan struct{}), make(chan struct{})
+	var removed atomic.Bool
+	nothing := func(context.Context, tenantry.Tenant) error { return nil }
+	require.NoError(t, f.Subscribe(tenantry.Subscriber{Name: "same", Add: nothing, Remove: func(context.Context, tenantry.Tenant, tenantry.Reason) error {
+		close(removing)
+		<-release
+		removed.Store(true)
+		return nil
+	}}))
+	f.start()
+	f.awaitPhase(tenantry.PhaseActive, tenant)
+	require.NoError(t, f.Unsubscribe("same"))
+	clustertest.Receive(t, "the first Remove", removing)
+
+	added, witnessed := make(chan bool, 1), make(chan struct{})
+	gone := func(context.Context, tenantry.Tenant, tenantry.Reason) error { return nil }
+	require.NoError(t, f.Subscribe(tenantry.Subscriber{Name: "same", Remove: gone, Add: func(context.Context, tenantry.Tenant) error {
+		added <- removed.Load()
+		return nil
+	}}))
+	require.NoError(t, f.Subscribe(tenantry.Subscriber{Name: "witness", Remove: gone, Add: func(context.Context, tenantry.Tenant) error {
+		close(witnessed)
+		return nil
+	}}))
+	clustertest.Receive(t, "a later subscriber's Add", witnessed)
+	close(release)
+	assert.True(t, clustertest.Receive(t, "the second Add", added))
+}

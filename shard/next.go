@@ -120,6 +120,9 @@ func mayStart(m *member, p *partState, reached part.Stage) bool {
 	if p.Stage == part.Deliver && m.phase != Active || p.Stage != part.Deliver && p.Stage > reached {
 		return false
 	}
+	if p.Resource == nil && slices.ContainsFunc(m.parts, func(q *partState) bool { return q.retired && q.Name == p.Name }) {
+		return false // an earlier subscriber of this name has yet to stop
+	}
 	return len(p.After) == 0 || !slices.ContainsFunc(m.parts, func(q *partState) bool { return !q.ready && !q.retired && p.follows(q.partSpec) })
 }
 

@@ -234,7 +234,12 @@ func (s *shard) retire(parts []*part.Part) {
 		spec.retired = slices.Contains(parts, spec.Part)
 		return spec.retired
 	})
-	for name := range s.members {
+	for name, m := range s.members {
+		for _, p := range m.parts {
+			if slices.Contains(parts, p.Part) {
+				p.clearFailure() // or its Stop would wait for a retry
+			}
+		}
 		s.loop.Wake(name)
 	}
 }
