@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
@@ -83,13 +85,13 @@ func New(config *rest.Config, options Options) (*Manager, error) {
 		},
 	})
 	m.parts = lifecycle.NewParts(m.table)
-	m.discovery = discovery.New(m.feeds, m.table, selector, o.Namespaces)
+	m.discovery = discovery.New(m.feeds, m.table, o.Selector, selector, o.Namespaces)
 	m.sources = &informers.Env{
 		Scheme: o.Scheme, Shards: o.Shards, Workers: o.Workers, Feeds: m.feeds, Table: m.table, Parts: m.parts,
 		Services: &m.services, Ledger: &m.ledger, Discovered: m.discovered, Assigned: m.assigned,
 	}
 	silent := &atomic.Bool{}
-	m.pieces = extend.New(m.sources, silent, options.Name != "")
+	m.pieces = extend.New(m.sources, m.discovery, silent, options.Name != "")
 	if c := o.Coordination; c != nil {
 		m.coordinator = lease.New(lease.Config{
 			Name: o.Name, Namespace: c.Namespace, Identity: c.Identity, Shards: o.Shards, Duration: c.LeaseDuration,
@@ -118,9 +120,13 @@ func New(config *rest.Config, options Options) (*Manager, error) {
 	return m, nil
 }
 
-// Options returns the options that New was given, with their defaults. A subscriber finds the
-// component's name, logger, scheme and registry there. Do not change what they point to.
-func (m *Manager) Options() Options { return m.options }
+// Options returns the options that New was given, with their defaults and the present Selector. A
+// subscriber finds the component's name, logger, scheme and registry there. Do not change what they point to.
+func (m *Manager) Options() Options {
+	o := m.options
+	o.Selector = m.discovery.Selector()
+	return o
+}
 
 // Go runs fn beside the tenants: from when those found at start are known, until all have
 // stopped. Run waits for it to return. If that end has passed, fn is not run.
@@ -150,6 +156,24 @@ func (m *Manager) AddNamespace(name string) (added bool, err error) {
 // RemoveNamespace takes a name out of Options.Namespaces, and reports whether it
 // was there. Unless it matches the Selector, the tenant leaves as Deselected.
 func (m *Manager) RemoveNamespace(name string) (removed bool) { return m.discovery.Unlist(name) }
+
+// SetSelector replaces Options.Selector, also while running. Tenants that match both selectors
+// notice nothing, the others leave as Deselected, and those that match only the new one join.
+// It changes this process only, so call it on every replica. The Manager must have had a Selector.
+func (m *Manager) SetSelector(selector string) error {
+	selector = strings.TrimSpace(selector)
+	parsed, err := labels.Parse(selector)
+	switch {
+	case m.options.Selector == "":
+		return errors.New("tenantry: SetSelector needs a Manager that was made with a Selector: with a static list alone, Namespace objects are not read")
+	case selector == "":
+		return errors.New("tenantry: SetSelector: the selector is empty, which would match every namespace")
+	case err != nil:
+		return fmt.Errorf("tenantry: SetSelector: bad selector %q: %w", selector, err)
+	}
+	m.discovery.SetSelector(selector, parsed)
+	return nil
+}
 
 // RESTConfig returns a config for clients that share the Manager's connections,
 // rate limit and request metrics. They work until Run returns.

@@ -69,6 +69,7 @@ type tenantCache struct {
 	configs configs
 	gate    *gate
 	kinds   kinds
+	tenancy *tenancy
 	sources atomic.Int64 // numbers the parts that Source adds
 
 	started atomic.Bool
@@ -79,10 +80,6 @@ type tenantCache struct {
 func newCache(config *rest.Config, options tenantry.Options, o cache.Options) (*tenantCache, error) {
 	if config == nil {
 		return nil, errors.New("ctrlcache: the rest.Config is nil")
-	}
-	if options.Coordination != nil {
-		return nil, errors.New("ctrlcache: Options.Coordination is not supported: caches run on standby replicas too, " +
-			"which would take shards and reconcile none of them; use the controller-runtime manager's LeaderElection")
 	}
 	o.Scheme = cmp.Or(o.Scheme, options.Scheme, scheme.Scheme)
 	options.Scheme = cmp.Or(options.Scheme, o.Scheme)
@@ -108,6 +105,9 @@ func newCache(config *rest.Config, options tenantry.Options, o cache.Options) (*
 		}
 	}
 	c := &tenantCache{manager: manager, env: extend.Sources(manager), options: o, configs: configs, stopped: make(chan struct{})}
+	if c.tenancy, err = newTenancy(manager, c); err != nil {
+		return nil, err
+	}
 	c.gate, err = newGate(c.env)
 	return c, err
 }

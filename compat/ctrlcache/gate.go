@@ -4,7 +4,6 @@ import (
 	"context"
 	"sync"
 
-	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/informers"
 	"github.com/tenantry/tenantry/internal/part"
 	"github.com/tenantry/tenantry/shard"
@@ -73,15 +72,4 @@ func (g *gate) shows(namespace string) bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.visible[namespace]
-}
-
-// check says why a namespace is hidden, if it is.
-func (g *gate) check(namespace string) error {
-	switch {
-	case g.shows(namespace):
-		return nil
-	case g.table.Standing(namespace).Selected:
-		return tenantry.ErrNotSynced
-	}
-	return tenantry.ErrNotTenant
 }

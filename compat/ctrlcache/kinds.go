@@ -131,3 +131,16 @@ func (c *tenantCache) awaitFor(ctx context.Context, k *kind, done <-chan struct{
 	}
 	return err
 }
+
+// pinned reports whether some kind is served in a namespace whether or not it is a tenant.
+func (c *tenantCache) pinned(string) bool { return false }
+
+// holds reports whether a kind that every replica caches, cluster-scoped or pinned, has an object of this name.
+func (c *tenantCache) holds(name client.ObjectKey) bool {
+	for _, k := range c.kinds.all() {
+		if _, err := k.view.Get("", name.Name); !k.namespaced && name.Namespace == "" && err == nil {
+			return true
+		}
+	}
+	return false
+}

@@ -131,8 +131,8 @@ func (c *tenantCache) readable(ctx context.Context, key kindKey, namespace strin
 	if err := c.awaitFor(ctx, k, c.gate.settled); err != nil {
 		return nil, err
 	}
-	if err := c.gate.check(namespace); err != nil && namespace != "" {
-		return nil, fmt.Errorf("cannot read %s in namespace %q: %w", key.gvk.Kind, namespace, err)
+	if namespace != "" && !c.gate.shows(namespace) {
+		return nil, fmt.Errorf("cannot read %s in namespace %q: %w", key.gvk.Kind, namespace, c.tenancy.unreadable(namespace))
 	}
 	return k, nil
 }

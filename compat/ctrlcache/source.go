@@ -16,7 +16,7 @@ import (
 // Change is a tenant's joining or leaving.
 type Change struct {
 	Namespace string
-	// Left is empty for a join, and otherwise Deselected or Deleted. The process's
+	// Left is empty for a join, and otherwise Deselected, Deleted or Moved. The process's
 	// own shutdown is not a change.
 	Left tenantry.Reason
 }

@@ -8,19 +8,21 @@ import (
 
 	"github.com/tenantry/tenantry/informers"
 	"github.com/tenantry/tenantry/internal/kube/feed"
+	"github.com/tenantry/tenantry/internal/namespaces/discovery"
 	"github.com/tenantry/tenantry/leak"
 )
 
 // Pieces is embedded in the Manager, so that the functions here can find them.
 type Pieces struct {
-	sources *informers.Env
-	silent  *atomic.Bool
-	named   bool
+	sources   *informers.Env
+	discovery *discovery.Discovery
+	silent    *atomic.Bool
+	named     bool
 }
 
 // New returns the pieces of one Manager. named says that its name was chosen, and not the default.
-func New(sources *informers.Env, silent *atomic.Bool, named bool) Pieces {
-	return Pieces{sources, silent, named}
+func New(sources *informers.Env, d *discovery.Discovery, silent *atomic.Bool, named bool) Pieces {
+	return Pieces{sources, d, silent, named}
 }
 
 func (p Pieces) pieces() Pieces { return p }
@@ -36,6 +38,9 @@ func Feeds(m Manager) *feed.Env { return m.pieces().sources.Feeds }
 
 // Ledger is where such a watch accounts for its objects.
 func Ledger(m Manager) *leak.Ledger { return m.pieces().sources.Ledger }
+
+// Deletions is [discovery.Discovery.Deletions].
+func Deletions(m Manager) func(namespace string) bool { return m.pieces().discovery.Deletions() }
 
 // Silence leaves the conditions to another process of the same name, or takes them back.
 func Silence(m Manager, silent bool) { m.pieces().silent.Store(silent) }

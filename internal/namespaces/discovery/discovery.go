@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/go-logr/logr"
@@ -66,10 +67,8 @@ func (r Record) Condition(component string) (corev1.NamespaceCondition, bool) {
 
 // Discovery tells a table which namespaces should be tenants.
 type Discovery struct {
-	table *shard.Table
-	log   logr.Logger
-	// Matches reports whether the selector makes a namespace a tenant.
-	Matches   func(name string, labels map[string]string) bool
+	table     *shard.Table
+	log       logr.Logger
 	watches   bool // false with a static list alone: tenants then have no UID
 	feed      *feed.Feed
 	listeners []func(namespace string)
@@ -77,15 +76,18 @@ type Discovery struct {
 	synced  chan struct{}
 	refused chan error
 
-	mu      sync.RWMutex // guards listed and records, and orders the changes to the table
-	listed  map[string]bool
-	records map[string]*Record
+	mu       sync.RWMutex // guards all below, and orders the changes to the table
+	selector string
+	matches  func(name string, labels map[string]string) bool
+	deleted  map[string]time.Time // nil unless somebody asks
+	listed   map[string]bool
+	records  map[string]*Record
 }
 
-// New returns a discovery that is not running yet. selector is nil with a static list alone.
-func New(feeds *feed.Env, table *shard.Table, selector labels.Selector, listed []string) *Discovery {
+// New returns a discovery that is not running yet. selector, which text spells, is nil with a static list alone.
+func New(feeds *feed.Env, table *shard.Table, text string, selector labels.Selector, listed []string) *Discovery {
 	d := &Discovery{
-		table: table, log: feeds.Log, Matches: Matcher(selector), watches: selector != nil,
+		table: table, log: feeds.Log, selector: text, matches: Matcher(selector), watches: selector != nil,
 		synced: make(chan struct{}), refused: make(chan error, 1),
 		listed: map[string]bool{}, records: map[string]*Record{},
 	}
@@ -185,7 +187,6 @@ func (d *Discovery) read(o *wire.Object) (Record, bool) {
 	r := Record{
 		UID: ns.UID, ResourceVersion: ns.ResourceVersion,
 		namespace: shard.Namespace{Name: ns.Name, UID: ns.UID, Labels: ns.Labels, AnnotationValues: ns.Annotations, Terminating: ns.DeletionTimestamp != nil},
-		matches:   d.Matches(ns.Name, ns.Labels),
 	}
 	for key, value := range ns.Annotations {
 		r.namespace.Annotations += xxhash.Sum64String(key + "=" + value) // a sum has no order
@@ -202,6 +203,8 @@ func (d *Discovery) exists(r Record) {
 	name := r.namespace.Name
 	d.mu.Lock()
 	old, had := d.records[name]
+	delete(d.deleted, name)
+	r.matches = d.matches(name, r.namespace.Labels)
 	tenant := r.matches || d.listed[name]
 	if tenant || len(r.Conditions) > 0 {
 		d.records[name] = &r
@@ -226,6 +229,9 @@ func (d *Discovery) gone(name string) {
 	d.mu.Lock()
 	_, had := d.records[name]
 	delete(d.records, name)
+	if had || d.table.Standing(name).Member {
+		d.noteDeleted(name)
+	}
 	if d.listed[name] {
 		d.table.Want(shard.Namespace{Name: name, Missing: true})
 	} else {

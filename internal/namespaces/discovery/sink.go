@@ -60,6 +60,9 @@ func (s sink) Load() feed.Load {
 	for name := range d.records {
 		missing[name] = true
 	}
+	for name := range d.deleted {
+		missing[name] = true
+	}
 	d.mu.RUnlock()
 	for _, name := range d.table.Members() {
 		missing[name] = true
@@ -70,7 +73,7 @@ func (s sink) Load() feed.Load {
 func (l *load) Add(o *wire.Object) {
 	known := l.missing[string(o.Name)]
 	delete(l.missing, string(o.Name))
-	if r, ok := l.d.read(o); ok && (known || r.matches || len(r.Conditions) > 0) {
+	if r, ok := l.d.read(o); ok && (known || l.d.Matches(r.namespace.Name, r.namespace.Labels) || len(r.Conditions) > 0) {
 		l.records = append(l.records, r)
 	}
 }
