@@ -89,6 +89,11 @@ func indexName(field string) string { return "field:" + field }
 type resyncing struct {
 	toolscache.SharedIndexInformer
 	period time.Duration
+	check  func(toolscache.ResourceEventHandler) error
+}
+
+func (r resyncing) AddEventHandlerWithResyncPeriod(handler toolscache.ResourceEventHandler, period time.Duration) (toolscache.ResourceEventHandlerRegistration, error) {
+	return r.AddEventHandlerWithOptions(handler, toolscache.HandlerOptions{ResyncPeriod: &period})
 }
 
 func (r resyncing) AddEventHandler(handler toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
@@ -96,6 +101,9 @@ func (r resyncing) AddEventHandler(handler toolscache.ResourceEventHandler) (too
 }
 
 func (r resyncing) AddEventHandlerWithOptions(handler toolscache.ResourceEventHandler, options toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
+	if err := r.check(handler); err != nil {
+		return nil, err
+	}
 	if options.ResyncPeriod == nil {
 		// Within a tenth either way, so that controllers do not all resync at once.
 		options.ResyncPeriod = new(wait.Jitter(r.period, 0.2) - r.period/10)

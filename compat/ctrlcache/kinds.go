@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
@@ -117,9 +118,15 @@ func (c *tenantCache) newKind(key kindKey, namespaced bool) (*kind, error) {
 			return nil, fmt.Errorf("ctrlcache: cannot set the watch error handler of %s: %w", key.gvk.Kind, err)
 		}
 	}
+	check := func(handler toolscache.ResourceEventHandler) error {
+		if !namespaced {
+			return nil
+		}
+		return c.tenancy.checkHandler(key.gvk.Kind, handler)
+	}
 	return &kind{
 		kindKey: key, namespaced: namespaced, shared: *config.UnsafeDisableDeepCopy,
-		view: view, informer: resyncing{shared, *config.SyncPeriod}, removed: make(chan struct{}),
+		view: view, informer: resyncing{shared, *config.SyncPeriod, check}, removed: make(chan struct{}),
 	}, nil
 }
 

@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
+	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/internal/lifecycle"
 )
 
@@ -35,6 +36,9 @@ func (c *tenantCache) Get(ctx context.Context, name client.ObjectKey, out client
 		return err
 	}
 	k, err := c.readable(ctx, key, name.Namespace)
+	if errors.Is(err, errDeleted) {
+		return k.notFound(name.Name)
+	}
 	if err != nil {
 		return err
 	}
@@ -42,7 +46,10 @@ func (c *tenantCache) Get(ctx context.Context, name client.ObjectKey, out client
 		return k.notFound(name.Name)
 	}
 	object, err := k.view.Get(name.Namespace, name.Name)
-	if apierrors.IsNotFound(err) {
+	if errors.Is(err, tenantry.ErrNotTenant) {
+		err = c.hidden(k, name.Namespace)
+	}
+	if apierrors.IsNotFound(err) || errors.Is(err, errDeleted) {
 		return k.notFound(name.Name)
 	}
 	if err != nil {
@@ -62,6 +69,12 @@ func (c *tenantCache) List(ctx context.Context, out client.ObjectList, options .
 		return err
 	}
 	k, err := c.readable(ctx, key, o.Namespace)
+	if errors.Is(err, errDeleted) {
+		return meta.SetList(out, nil)
+	}
+	if err == nil && k.namespaced && o.Namespace == "" {
+		err = c.tenancy.checkListOfAll(key.gvk.Kind, options)
+	}
 	if err != nil {
 		return err
 	}
@@ -69,7 +82,10 @@ func (c *tenantCache) List(ctx context.Context, out client.ObjectList, options .
 		return errors.New("ctrlcache: the continue list option is not supported by the cache; page with the manager's APIReader")
 	}
 	objects, err := k.find(o.Namespace, o.FieldSelector)
-	if err != nil {
+	if errors.Is(err, tenantry.ErrNotTenant) {
+		err = c.hidden(k, o.Namespace)
+	}
+	if err != nil && !errors.Is(err, errDeleted) {
 		return err
 	}
 	if k.namespaced && o.Namespace == "" {
@@ -132,9 +148,18 @@ func (c *tenantCache) readable(ctx context.Context, key kindKey, namespace strin
 		return nil, err
 	}
 	if namespace != "" && !c.gate.shows(namespace) {
-		return nil, fmt.Errorf("cannot read %s in namespace %q: %w", key.gvk.Kind, namespace, c.tenancy.unreadable(namespace))
+		return k, c.hidden(k, namespace)
 	}
 	return k, nil
+}
+
+var errDeleted = errors.New("the namespace was deleted")
+
+func (c *tenantCache) hidden(k *kind, namespace string) error {
+	if c.tenancy.deleted(namespace) {
+		return errDeleted
+	}
+	return fmt.Errorf("cannot read %s in namespace %q: %w", k.gvk.Kind, namespace, c.tenancy.unreadable(namespace))
 }
 
 // visible drops the objects of hidden tenants. It asks once per namespace, so a
