@@ -122,6 +122,9 @@ func escape(s string) string { return reference.ReplaceAllString(s, "$$$0") }
 // HasVariable reports whether s differs from tenant to tenant.
 func HasVariable(s string) bool { return hasNamespace(s) || len(Lookups(s)) > 0 }
 
+// Unescape returns the text that every tenant gets for an s without variables.
+func Unescape(s string) string { return sample(s) }
+
 func hasNamespace(s string) bool { return slices.Contains(reference.FindAllString(s, -1), Variable) }
 
 // Lookups returns the variables of s that whoever may edit the Namespace gets to choose.
