@@ -69,7 +69,7 @@ func (r *reader) documents(data []byte) ([]*yaml.Node, error) {
 		return nil, err
 	}
 	var all []*yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+	for decoder := yaml.NewDecoder(bytes.NewReader(resolveJSONEscapes(data))); ; {
 		var doc yaml.Node
 		switch err := decoder.Decode(&doc); {
 		case errors.Is(err, io.EOF):
@@ -118,6 +118,7 @@ func (r *reader) toUTF8(data []byte) ([]byte, error) {
 var (
 	parserMessage = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+	slashComment  = regexp.MustCompile(`^ {0,2}/[/*]`) // any deeper, it may be a line of a script
 	oddSpace      = regexp.MustCompile(`^ *\t|^[^#"']*\x{a0}`)
 )
 
@@ -136,6 +137,10 @@ func (r *reader) syntaxError(err error, data []byte) error {
 		cause, hint = "a value that starts with * is an alias, and this one has no anchor", "put the value in quotes, or define the anchor above it"
 	} else if i := slices.IndexFunc(lines, func(s string) bool { return strings.HasPrefix(s, "```") }); i >= 0 {
 		line, hint = i+1, "remove the Markdown fences (```)"
+	} else if i := slices.IndexFunc(lines[:min(from+3, len(lines))], slashComment.MatchString); i >= 0 {
+		line, hint = i+1, "a comment starts with #, not with // or /*"
+	} else if isJSONStream(data) {
+		hint = `put several JSON objects in a list, or a line "---" between them`
 	} else if i := slices.IndexFunc(lines[from:min(from+3, len(lines))], oddSpace.MatchString); i >= 0 {
 		line, hint = from+i+1, "this line has a tab or a no-break space; use plain spaces"
 	}

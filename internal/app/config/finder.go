@@ -72,7 +72,11 @@ func (f *finder) find(path string) ([]string, error) {
 
 // walk follows links. parents are the resolved folders above path, and none if the config names it.
 func (f *finder) walk(path string, parents []string) ([]candidate, error) {
-	info, err := os.Stat(path)
+	short := path // a chain of links is slow to follow again at each level
+	if len(parents) > 0 {
+		short = filepath.Join(parents[len(parents)-1], filepath.Base(path))
+	}
+	info, err := os.Stat(short)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w; if it is a link, repair or remove it", path, withoutPath(err))
 	}
@@ -82,7 +86,7 @@ func (f *finder) walk(path string, parents []string) ([]candidate, error) {
 		}
 		return nil, nil
 	}
-	resolved, err := resolve(path)
+	resolved, err := resolve(short)
 	switch {
 	case !info.IsDir() && !info.Mode().IsRegular():
 		return nil, fmt.Errorf("%s is neither a plain file nor a folder; save the manifests in a file", path)

@@ -72,7 +72,7 @@ func (r *reader) value(n *yaml.Node, shape reflect.Type, path string) (any, erro
 		if manifest.HasVariable(n.Value) {
 			return nil, r.notText(n, path, "a whole number")
 		}
-		v, err := strconv.ParseInt(n.Value, 0, shape.Bits()) // base 0, since file modes are written in octal
+		v, err := strconv.ParseInt(strings.TrimSuffix(n.Value, ".0"), 0, shape.Bits()) // base 0, since file modes are written in octal
 		if err != nil {
 			return nil, r.mismatch(n, path, "a whole number")
 		}
