@@ -178,13 +178,16 @@ func TestHeldDeletionsShowWithTheLeastRightAndAreOptional(t *testing.T) {
 func TestCheckWarnsOfRightsOnRetiredKinds(t *testing.T) {
 	t.Parallel()
 	i := newInstall(t, 0)
-	i.writeRecord("v1 ResourceQuota\nv1 ServiceAccount\n", "")
+	i.writeRecord("v1 ResourceQuota\nv1 ServiceAccount\nv1 Service patch\n", "")
 	user := i.daemonUser()
 	warnings := func() string {
 		_, stderr, code := outcomeOf(t, "check", "--config", i.path, "--kubeconfig", user.Kubeconfig(t))
 		assert.Zero(t, code)
 		return stderr
 	}
+	assert.Regexp(t, `warning: missing right: delete configmaps named .*"tenantry uninstall"`, warnings())
+	assert.Contains(t, warnings(), "get, list, watch, patch services cluster-wide, to release the Service objects that an earlier config patched")
+	user.Grant(t, "", i.onRecord("delete"), clustertest.Rule("", "services", "get", "list", "watch", "patch"))
 	user.Grant(t, "", clustertest.Rule("", "resourcequotas", "get", "list", "watch", "delete"))
 	assert.Equal(t, "warning: missing right: patch resourcequotas cluster-wide, to prune or release the ResourceQuota objects of an earlier config\n", warnings())
 	user.Grant(t, "", clustertest.Rule("", "resourcequotas", "patch"))

@@ -50,6 +50,11 @@ func printConfig(cmd *cobra.Command, c *config.Config) error {
 	for _, need := range rights.For(c, nil) {
 		fmt.Fprintln(out, "# needs", need)
 	}
+	if len(c.Provision.Objects) > 0 {
+		for _, need := range rights.ForUninstall(c) {
+			fmt.Fprintln(out, "# optional:", need)
+		}
+	}
 	return nil
 }
 

@@ -3,6 +3,9 @@ package opstest
 import (
 	"cmp"
 	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,12 +19,31 @@ import (
 
 	"github.com/tenantry/tenantry/internal/app/config"
 	"github.com/tenantry/tenantry/internal/app/rights"
+	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
 
 const (
 	account = `{apiVersion: v1, kind: ServiceAccount, metadata: {name: runner}}`
 	quota   = `{apiVersion: v1, kind: ResourceQuota, metadata: {name: limits}, spec: {hard: {pods: "10"}}}`
+	secret  = `{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {key: value}}`
+	labels  = `{apiVersion: v1, kind: Namespace, metadata: {labels: {a: b}, annotations: {tenantry.io/mode: patch}}}`
 )
+
+func steered(object, annotation string) string {
+	return strings.Replace(object, "metadata: {", "metadata: {annotations: {tenantry.io/"+annotation+"}, ", 1)
+}
+
+func reading(name string) string {
+	return fmt.Sprintf(`{apiGroups: [""], resources: [secrets], resourceNames: [%q], verbs: [get]}`, name)
+}
+
+func files(namesAndTexts ...string) string {
+	values := "files:\n"
+	for file := range slices.Chunk(namesAndTexts, 2) {
+		values += fmt.Sprintf("  %q: %q\n", file[0], file[1])
+	}
+	return values
+}
 
 func role(rules string) string {
 	return `{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: reader}, rules: [` + rules + `]}`
@@ -88,27 +110,36 @@ func TestChartGrantsExactlyWhatItsConfigNeeds(t *testing.T) {
 			`{apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: a}}]}`),
 		"a volume and a CRD": provisioning(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: "$(NAMESPACE)"}}`,
 			`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: "widgets.$(NAMESPACE).example.com"}}`),
-		"empty sections":       "config:\nrbac: {create: }\nimage:\npodLabels:\npodAnnotations:\nserviceMonitor:\nprometheusRule:\ndashboards:\nreplicas:",
-		"a secret":             provisioning(`{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {key: value}}`),
-		"a static list":        "config: {namespaces: [a, b], provision: {objects: [" + account + "]}}",
-		"no conditions":        "config: {selector: tenant, conditions: false, shards: 64, coordination: {namespace: leases}}",
-		"preset":               "config: {preset: fission}",
-		"preset and its plane": "config: {preset: fission, controlPlaneNamespace: fission}",
+		"empty sections":          "config:\nrbac: {create: }\nimage:\npodLabels:\npodAnnotations:\nserviceMonitor:\nprometheusRule:\ndashboards:\nreplicas:",
+		"a secret":                provisioning(secret),
+		"a static list":           "config: {namespaces: [a, b], provision: {objects: [" + account + "]}}",
+		"no conditions":           "config: {selector: tenant, conditions: false, shards: 64, coordination: {namespace: leases}}",
+		"preset":                  "config: {preset: fission}",
+		"preset and its plane":    "config: {preset: fission, controlPlaneNamespace: fission}",
+		"patches":                 provisioning(labels, steered(account, "mode: Patch"), steered(strings.Replace(quota, "limits", `"$(NAMESPACE)"`, 1), "mode: patch")),
+		"a patch beside its kind": provisioning(account, steered(strings.Replace(account, "runner", "default", 1), "mode: patch")),
+		"a patched binding":       provisioning(steered(binding("ClusterRole", "view"), "mode: patch")),
+		"a copy":                  provisioning(steered(`{apiVersion: v1, kind: Secret, metadata: {name: a}}`, "copy-from: platform/regcred")),
+		"a label in a rule":       provisioning(role(reading("$(label:team:-none)"))),
+		"an escape in a rule":     provisioning(role(reading("$$(NAMESPACE)"))),
+		"no variables":            provisioning(steered(role(reading("$(NAMESPACE)")), "expand: false"), steered(strings.Replace(binding("ClusterRole", "$(label:a)"), "$(NAMESPACE)", "a", 1), `expand: "false"`)),
+		"a role for each tier":    provisioning(role(reading("a")), steered(role(reading("b")), "when: tier=large"), binding("Role", "reader")),
+		"a variant of the preset's role": "config: {preset: fission, provision: {objects: [" +
+			steered(strings.Replace(role(reading("a")), "reader", "tenantry-fission-fetcher", 1), "when: tier=large") + "]}}",
+		"files": provisioning(quota) + files(
+			"a.yaml", "\ufeff# first\r\n---\r\n"+account+"\r\n--- # empty\r\n---\r\n"+labels+"\r\n...\r\n",
+			"b.JSON", `{"apiVersion": "v1", "kind": "ConfigMapList", "items": [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"a": 7, "b": "\ud83d\ude00 \/ \\/"}}]}`,
+			"list", "- "+role(reading("a"))+"\n- "+binding("Role", "reader")),
+		"a secret in a file": files("a.yaml", account+"\n---\n"+secret),
 	} {
 		t.Run(name, func(t *testing.T) {
-			var file string
-			granted := map[string][]rbacv1.PolicyRule{}
-			for _, o := range render(t, values) {
-				granted[o.Namespace] = append(granted[o.Namespace], o.Rules...)
-				if text := o.Data["tenantry.yaml"] + o.StringData["tenantry.yaml"]; text != "" {
-					file = text
-					assert.Equal(t, name == "a secret", o.Kind == "Secret")
-				}
-			}
-			c, err := config.Parse("the chart's config", []byte(file))
-			require.NoError(t, err)
+			c, granted := renderRights(t, values)
 			assert.Equal(t, "shop", c.Name)
-			needed := rights.For(c, nil).ByNamespace()
+			needs := rights.For(c, nil)
+			if len(c.Provision.Objects) > 0 {
+				needs = append(needs, rights.ForUninstall(c)...)
+			}
+			needed := needs.ByNamespace()
 			// Without objects the daemon runs without this, but cannot report those of an earlier config.
 			record := rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{"shop-provisioned-kinds"}, Verbs: []string{"get"}}
 			needed[c.Provision.Namespace] = append(needed[c.Provision.Namespace], record)
@@ -123,24 +154,55 @@ func renderRights(t *testing.T, values string) (c *config.Config, granted map[st
 	granted = map[string][]rbacv1.PolicyRule{}
 	for _, o := range render(t, values) {
 		granted[o.Namespace] = append(granted[o.Namespace], o.Rules...)
-		if text := o.Data["tenantry.yaml"]; text != "" {
-			var err error
-			c, err = config.Parse("the chart's config", []byte(text))
-			require.NoError(t, err)
+		mounted := o.Data
+		if o.Kind == "Secret" {
+			mounted = o.StringData
 		}
+		if mounted["tenantry.yaml"] == "" {
+			continue
+		}
+		dir := t.TempDir()
+		for name, text := range mounted {
+			require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+		}
+		var err error
+		c, err = config.Load(filepath.Join(dir, "tenantry.yaml"))
+		require.NoError(t, err)
+		holdsSecret := slices.ContainsFunc(c.Provision.Objects, func(t manifest.Template) bool { return t.GVK.GroupKind() == manifest.Secret })
+		assert.Equal(t, holdsSecret, o.Kind == "Secret")
 	}
 	require.NotNil(t, c)
 	return c, granted
 }
 
 func TestChartGrantsExactlyWhatRetiredKindsNeed(t *testing.T) {
-	const retired = "rbac: {retiredKinds: [{apiVersion: v1, kind: ResourceQuota}, {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition}]}"
+	const retired = "rbac: {retiredKinds: [{apiVersion: v1, kind: ResourceQuota}, {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition}," +
+		" {apiVersion: v1, kind: Service, mode: patch}, {apiVersion: v1, kind: Namespace}]}"
+	patched := []schema.GroupVersionKind{{Version: "v1", Kind: "Service"}, {Version: "v1", Kind: "Namespace"}}
 	kinds := []schema.GroupVersionKind{{Version: "v1", Kind: "ResourceQuota"}, {Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}}
 	for _, values := range []string{provisioning(), provisioning(account)} {
 		c, granted := renderRights(t, values+retired)
-		needs := append(rights.For(c, nil), rights.ForRetired(c, kinds, nil)...)
+		needs := slices.Concat(rights.For(c, nil), rights.ForRetired(c, kinds, patched, nil), rights.ForUninstall(c))
 		assert.Equal(t, permissions(needs.ByNamespace()), permissions(granted))
 	}
+}
+
+func TestFilesKeepTheirTextAndOrderAndRollThePods(t *testing.T) {
+	const script = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n  mode: 0755\n  run: |\n    ---\n    {{ é }}\t\\n\n"
+	c, _ := renderRights(t, "config: {provision: {files: [./c.yaml]}}\n"+files("b.yaml", account, "a.yaml", script, "c.yaml", quota))
+	require.Equal(t, `[ResourceQuota "limits" ConfigMap "a" ServiceAccount "runner"]`, fmt.Sprint(c.Provision.Objects))
+	assert.Equal(t, map[string]any{"mode": "0755", "run": "---\n{{ é }}\t\\n\n"}, c.Provision.Objects[1].Object.Object["data"])
+
+	checksum := func(text, key string) string {
+		path := filepath.Join(t.TempDir(), "a.yaml")
+		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+		_, rest, found := strings.Cut(output(t, tool(t, "helm", "template", "shop", chart, "--set-file", key+"="+path)), "checksum/config: ")
+		require.True(t, found)
+		return strings.Fields(rest)[0]
+	}
+	first := checksum(quota, "files.a.yaml")
+	assert.Equal(t, first, checksum(quota, `files.a\.yaml`))
+	assert.NotEqual(t, first, checksum(strings.Replace(quota, "10", "20", 1), "files.a.yaml"))
 }
 
 func TestChartPassesMaxDeletesOn(t *testing.T) {
@@ -152,20 +214,34 @@ func TestChartPassesMaxDeletesOn(t *testing.T) {
 
 func TestChartRefusesWhatItCannotGrantNarrowly(t *testing.T) {
 	for values, want := range map[string]string{
-		provisioning(role(`{apiGroups: [""], resources: ["*"], verbs: [get]}`)):                                  "grants no wildcard",
-		provisioning(binding("ClusterRole", "$(NAMESPACE)-admin")):                                               "grants bind only by name",
-		provisioning(`{kind: ServiceAccount}`):                                                                   "needs an apiVersion",
-		"config: {name: other}":                                                                                  "the release's name is the component's",
-		provisioning(role(`{apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], verbs: [bind]}`)): "bind on any role",
-		provisioning(`{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {mode: 0755}}`):               "put it in quotes",
-		"config: {namespaces: [007]}":                                                                            "put it in quotes",
-		"config: {selecter: tenant}":                                                                             "selecter",
-		"extraArgs: [--preset=fission]":                                                                          "set it under config",
-		"replicaCount: 3":                                                                                        "replicaCount",
+		provisioning(role(`{apiGroups: [""], resources: ["*"], verbs: [get]}`)):                                                "grants no wildcard",
+		provisioning(binding("ClusterRole", "$(NAMESPACE)-admin")):                                                             "grants bind only by name",
+		provisioning(`{kind: ServiceAccount}`):                                                                                 "needs an apiVersion",
+		"config: {name: other}":                                                                                                "the release's name is the component's",
+		provisioning(role(`{apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], verbs: [bind]}`)):               "bind on any role",
+		provisioning(`{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {mode: 0755}}`):                             "put it in quotes",
+		"config: {namespaces: [007]}":                                                                                          "put it in quotes",
+		"config: {selecter: tenant}":                                                                                           "selecter",
+		"extraArgs: [--preset=fission]":                                                                                        "set it under config",
+		provisioning(binding("ClusterRole", "$(label:role)")):                                                                  "grants bind only by name",
+		provisioning(role(`{apiGroups: [""], resources: [pods], verbs: ["$(label:verb)"]}`)):                                   "a variable in its rules",
+		provisioning(steered(`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: a}}`, "copy-from: a/b")): "another object's rules",
+		provisioning(`{apiVersion: v1, kind: Namespace, metadata: {name: a}}`):                                                 "a Namespace cannot be provisioned",
+		provisioning(strings.Replace(secret, "value", "271828", 1)):                                                            "put it in quotes",
+		"config: {provision: {files: [manifests/]}}":                                                                           `lists "manifests/", which the chart does not ship`,
+		files("a.yaml", "# nothing\n---\n"):                                                                                    "files: a.yaml holds no manifest",
+		files("a.yaml", account+"\n---\n"+strings.Replace(secret, "value", "*271828", 1)):                                      "files: a.yaml: document 2 is not",
+		files("a.yaml", "271828"):                                                                                              "files: a.yaml: document 1 is not",
+		files("a.yaml", "a\x00"):                                                                                               "save it as UTF-8",
+		files("a/b.yaml", account):                                                                                             "cannot be a file's name",
+		files("tenantry.yaml", account):                                                                                        "cannot be a file's name",
+		"files: {a.yaml: " + account + "}":                                                                                     "must be text",
+		"replicaCount: 3":                                                                                                      "replicaCount",
 	} {
 		text, err := template(t, values)
 		assert.Error(t, err, values)
 		assert.Contains(t, text, want)
+		assert.NotContains(t, text, "271828", "a Secret's data")
 	}
 }
 

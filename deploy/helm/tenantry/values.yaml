@@ -11,6 +11,11 @@ config:
     # maxDeletes: 50
     objects: []
 
+# Manifests as text, by file name. Each is mounted beside the config and added to
+# config.provision.files, in the order of the names:
+#   helm install ... --set-file files.quota.yaml=manifests/quota.yaml
+files: {}
+
 replicas: 2
 
 image:
@@ -27,6 +32,7 @@ rbac:
   create: true
   # Kinds that have left the config. Listing one keeps the rights to prune or release its objects:
   # - {apiVersion: v1, kind: ResourceQuota}
+  # - {apiVersion: v1, kind: ServiceAccount, mode: patch} # was only patched, so no delete
   retiredKinds: []
   # Resource names that are not the kind's regular plural, such as {Mouse: mice}.
   plurals: {}

@@ -18,7 +18,8 @@ import (
 )
 
 // Check returns what would keep c from working on a cluster, as the user of restConfig, and
-// warnings of what would keep it from clearing up after an earlier config. It stores nothing there.
+// warnings of what would keep it from clearing up after an earlier config, or from being
+// uninstalled. It stores nothing there.
 func Check(ctx context.Context, c *config.Config, restConfig *rest.Config) (problems, warnings []string, err error) {
 	if _, err := newManager(Options{Config: c, REST: restConfig}, nil); err != nil {
 		return nil, nil, err
@@ -55,12 +56,16 @@ func Check(ctx context.Context, c *config.Config, restConfig *rest.Config) (prob
 		}
 	}
 	slices.Sort(problems)
-	return slices.Compact(problems), checkRetired(ctx, c, client, served), nil
+	warnings = checkRetired(ctx, c, client, served)
+	if len(c.Provision.Objects) > 0 {
+		warnings = append(warnings, warnOfMissing(ctx, client, rights.ForUninstall(c))...)
+	}
+	return slices.Compact(problems), warnings, nil
 }
 
 func checkKinds(ctx context.Context, c *config.Config, served *catalog) (resources map[schema.GroupKind]string, problems []string, err error) {
 	resources = map[schema.GroupKind]string{}
-	for _, t := range c.Provision.Objects {
+	for i, t := range c.Provision.Objects {
 		resource, err := served.find(ctx, t.GVK)
 		if err != nil {
 			return nil, nil, err
@@ -71,14 +76,14 @@ func checkKinds(ctx context.Context, c *config.Config, served *catalog) (resourc
 		}
 		resources[t.GVK.GroupKind()] = resource.Name
 		if err := t.CheckScope(resource.Namespaced); err != nil {
-			problems = append(problems, err.Error())
+			problems = append(problems, c.Provision.Origins[i]+": "+err.Error())
 		}
 	}
 	return resources, problems, nil
 }
 
 // checkRetired warns of the rights that are missing on kinds which are in the record, and no longer in c.
-func checkRetired(ctx context.Context, c *config.Config, client kubernetes.Interface, served *catalog) (warnings []string) {
+func checkRetired(ctx context.Context, c *config.Config, client kubernetes.Interface, served *catalog) []string {
 	if c.Name == "" {
 		return nil
 	}
@@ -88,16 +93,27 @@ func checkRetired(ctx context.Context, c *config.Config, client kubernetes.Inter
 	} else if err != nil {
 		return []string{err.Error()}
 	}
-	retired := slices.DeleteFunc(record.Kinds, func(gvk schema.GroupVersionKind) bool {
-		return slices.ContainsFunc(c.Provision.Objects, func(t manifest.Template) bool { return t.GVK.GroupKind() == gvk.GroupKind() })
-	})
+	kinds, patched := retired(c, record.Kinds, false), retired(c, record.Patched, true)
 	resources := map[schema.GroupKind]string{}
-	for _, gvk := range retired {
+	for _, gvk := range slices.Concat(kinds, patched) {
 		if resource, _ := served.find(ctx, gvk); resource != nil { // otherwise its plural is guessed
 			resources[gvk.GroupKind()] = resource.Name
 		}
 	}
-	missing, err := rights.ForRetired(c, retired, resources).Missing(ctx, client)
+	return warnOfMissing(ctx, client, rights.ForRetired(c, kinds, patched, resources))
+}
+
+// retired returns the recorded kinds that c no longer patches, or no longer provisions.
+func retired(c *config.Config, recorded []schema.GroupVersionKind, patch bool) []schema.GroupVersionKind {
+	return slices.DeleteFunc(slices.Clone(recorded), func(gvk schema.GroupVersionKind) bool {
+		return slices.ContainsFunc(c.Provision.Objects, func(t manifest.Template) bool {
+			return t.GVK.GroupKind() == gvk.GroupKind() && (t.Mode == manifest.Patch) == patch
+		})
+	})
+}
+
+func warnOfMissing(ctx context.Context, client kubernetes.Interface, needs rights.Needs) (warnings []string) {
+	missing, err := needs.Missing(ctx, client)
 	if err != nil {
 		return []string{err.Error()}
 	}

@@ -10,7 +10,6 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantry/tenantry/internal/app/config"
@@ -50,7 +49,13 @@ func For(c *config.Config, resources map[schema.GroupKind]string) Needs {
 	needs.addProvisioning(c)
 	for _, t := range c.Provision.Objects {
 		gk := t.GVK.GroupKind()
-		needs.add(Need{Rule: kindRule(gk, resources[gk], "get", "list", "watch", "create", "patch"), Why: "to provision " + gk.Kind + " objects"})
+		// Either way the kind is listed and watched cluster-wide, which covers the source of a copy too.
+		if t.Mode == manifest.Patch {
+			needs.add(Need{Rule: kindRule(gk, resources, "list", "watch"), Why: "to follow the " + gk.Kind + " objects that are patched"})
+			needs.add(Need{Rule: named(kindRule(gk, resources, "get", "patch"), t.Name), Why: "to patch " + t.String()})
+		} else {
+			needs.add(Need{Rule: ownerRule(gk, resources, "get", "list", "watch", "create", "patch"), Why: "to provision " + gk.Kind + " objects"})
+		}
 		switch {
 		case manifest.IsRole(gk):
 			needs.addRole(t)
@@ -62,17 +67,35 @@ func For(c *config.Config, resources map[schema.GroupKind]string) Needs {
 }
 
 // ForRetired returns what the daemon needs, beyond For, to clear up kinds that have left c.
-// resources is as for For.
-func ForRetired(c *config.Config, kinds []schema.GroupVersionKind, resources map[schema.GroupKind]string) Needs {
+// kinds were provisioned, and patched were only patched. resources is as for For.
+func ForRetired(c *config.Config, kinds, patched []schema.GroupVersionKind, resources map[schema.GroupKind]string) Needs {
 	var needs Needs
-	if len(kinds) > 0 && len(c.Provision.Objects) == 0 {
+	if len(kinds)+len(patched) > 0 && len(c.Provision.Objects) == 0 {
 		needs.addProvisioning(c)
 	}
 	for _, gvk := range kinds {
 		gk := gvk.GroupKind()
-		needs.add(Need{Rule: kindRule(gk, resources[gk], "get", "list", "watch", "patch"), Why: "to prune or release the " + gk.Kind + " objects of an earlier config"})
+		needs.add(Need{Rule: ownerRule(gk, resources, "get", "list", "watch", "patch"), Why: "to prune or release the " + gk.Kind + " objects of an earlier config"})
+	}
+	for _, gvk := range patched {
+		gk := gvk.GroupKind()
+		needs.add(Need{Rule: kindRule(gk, resources, "get", "list", "watch", "patch"), Why: "to release the " + gk.Kind + " objects that an earlier config patched"})
 	}
 	return needs
+}
+
+// ForUninstall returns what "tenantry uninstall" needs, beyond For and ForRetired, once c has
+// provisioned anything. The daemon runs without it.
+func ForUninstall(c *config.Config) Needs {
+	return Needs{onRecord(c, `for "tenantry uninstall" to remove the record`, "delete")}
+}
+
+func onRecord(c *config.Config, why string, verbs ...string) Need {
+	return Need{
+		Namespace: cmp.Or(c.Provision.Namespace, metav1.NamespaceDefault),
+		Rule:      named(rule("", "configmaps", verbs...), manifest.RecordName(c.Name)),
+		Why:       why,
+	}
 }
 
 // addProvisioning asks for what does not depend on the kinds.
@@ -80,64 +103,22 @@ func (n *Needs) addProvisioning(c *config.Config) {
 	if c.Selector != "" {
 		n.add(Need{Rule: rule("", "namespaces", "get"), Why: "to confirm that a namespace has left before sweeping it"})
 	}
-	const why = "to record the kinds in use"
-	home := cmp.Or(c.Provision.Namespace, metav1.NamespaceDefault)
-	n.add(Need{Namespace: home, Rule: named(rule("", "configmaps", "get", "update"), manifest.RecordName(c.Name)), Why: why})
+	record := onRecord(c, "to record the kinds in use", "get", "update")
+	n.add(record)
 	// RBAC cannot limit a create by name.
-	n.add(Need{Namespace: home, Rule: rule("", "configmaps", "create"), Why: why})
+	n.add(Need{Namespace: record.Namespace, Rule: rule("", "configmaps", "create"), Why: record.Why})
 }
 
-// kindRule allows verbs on a kind, and delete too unless the kind holds data.
-func kindRule(gk schema.GroupKind, resource string, verbs ...string) rbacv1.PolicyRule {
-	if !manifest.HoldsData(gk) {
+func kindRule(gk schema.GroupKind, resources map[schema.GroupKind]string, verbs ...string) rbacv1.PolicyRule {
+	return rule(gk.Group, cmp.Or(resources[gk], plural(gk.Kind)), verbs...)
+}
+
+// ownerRule allows verbs on a kind, and delete too unless the kind is never deleted.
+func ownerRule(gk schema.GroupKind, resources map[schema.GroupKind]string, verbs ...string) rbacv1.PolicyRule {
+	if !manifest.HoldsData(gk) && gk != manifest.Namespace {
 		verbs = append(verbs, "delete")
 	}
-	return rule(gk.Group, cmp.Or(resource, plural(gk.Kind)), verbs...)
-}
-
-// addRole asks for the role's own rules, where "escalate" would let the daemon grant anything at all.
-func (n *Needs) addRole(t manifest.Template) {
-	escalate := rule(rbacv1.GroupName, roleResource(t.GVK.Kind), "escalate")
-	rules, plain := rulesOf(t)
-	if !plain {
-		n.add(Need{Rule: named(escalate, t.Name), Why: "to write " + t.String() + ", whose rules are not known in advance"})
-		return
-	}
-	instead := named(escalate, t.Name)
-	for _, r := range rules {
-		n.add(Need{Rule: r, Why: "to write " + t.String() + ", which grants this", Instead: &instead})
-	}
-}
-
-func (n *Needs) addBinding(t manifest.Template, all []manifest.Template) {
-	kind, name := t.RoleRef()
-	bind := named(rule(rbacv1.GroupName, roleResource(kind), "bind"), name)
-	role := manifest.Template{GVK: rbacv1.SchemeGroupVersion.WithKind(kind), Name: name}
-	if i := slices.IndexFunc(all, role.Same); i >= 0 {
-		if rules, plain := rulesOf(all[i]); plain {
-			// Without "bind", the server reads the role and compares. It needs no right of ours for that.
-			for _, r := range rules {
-				n.add(Need{Rule: r, Why: "to write " + t.String() + ", which grants this", Instead: &bind})
-			}
-			return
-		}
-	}
-	n.add(Need{Rule: bind, Why: "to write " + t.String()})
-}
-
-// rulesOf returns rules that cover a role's in every tenant. An aggregated role has none that are plain.
-func rulesOf(t manifest.Template) (rules []rbacv1.PolicyRule, plain bool) {
-	var role rbacv1.ClusterRole
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(t.Object.Object, &role); err != nil || role.AggregationRule != nil {
-		return nil, false
-	}
-	for _, r := range role.Rules {
-		if slices.ContainsFunc(slices.Concat(r.APIGroups, r.Resources, r.NonResourceURLs), manifest.HasVariable) {
-			return nil, false
-		}
-		rules = append(rules, named(r, r.ResourceNames...))
-	}
-	return rules, true
+	return kindRule(gk, resources, verbs...)
 }
 
 func (n *Needs) add(need Need) {
@@ -165,8 +146,11 @@ func rule(group, resource string, verbs ...string) rbacv1.PolicyRule {
 
 // named limits r to names, unless one differs by tenant: RBAC has no patterns.
 func named(r rbacv1.PolicyRule, names ...string) rbacv1.PolicyRule {
-	if r.ResourceNames = names; slices.ContainsFunc(names, manifest.HasVariable) {
-		r.ResourceNames = nil
+	r.ResourceNames = nil
+	if !slices.ContainsFunc(names, manifest.HasVariable) {
+		for _, name := range names {
+			r.ResourceNames = append(r.ResourceNames, manifest.Unescape(name))
+		}
 	}
 	return r
 }
@@ -188,11 +172,4 @@ func plural(kind string) string {
 	default:
 		return name + "s"
 	}
-}
-
-func roleResource(kind string) string {
-	if kind == "Role" {
-		return "roles"
-	}
-	return "clusterroles"
 }

@@ -55,7 +55,7 @@ labels:
 {{- define "tenantry.needsText" -}}
 {{- range . }}
   {{- if not (or (kindIs "string" .) (kindIs "invalid" .)) }}
-    {{- fail (printf "Helm read some text in config as %v, and may have changed it; put it in quotes" .) }}
+    {{- fail (printf "Helm read some text in config or files as %v, and may have changed it; put it in quotes" .) }}
   {{- end }}
 {{- end }}
 {{- end }}
@@ -84,7 +84,18 @@ labels:
 {{- /* A rolling update overlaps even a single replica with its successor, so Leases are always on. */}}
 {{- $_ = set $config "coordination" (merge ($config.coordination | default dict) (dict "namespace" .Release.Namespace)) }}
 {{- $_ = set $config "provision" (merge ($config.provision | default dict) (dict "namespace" $config.coordination.namespace)) }}
+{{- with include "tenantry.fileList" . | fromJsonArray }}
+  {{- $_ = set $config.provision "files" . }}
+{{- end }}
 {{- toYaml $config }}
+{{- end }}
+
+{{- define "tenantry.checksum" -}}
+{{- $text := include "tenantry.config" . }}
+{{- range include "tenantry.files" . | fromJson }}
+  {{- $text = print $text (sha256sum .) }}
+{{- end }}
+{{- sha256sum $text }}
 {{- end }}
 
 {{- define "tenantry.configIsSecret" -}}

@@ -1,34 +1,6 @@
 {{/* These mirror internal/app/rights, and a test compares the two. */}}
 
-{{/* Every object that a tenant gets, the preset's included, as {"all": [...]}. Takes the root. */}}
-{{- define "tenantry.objects" -}}
-{{- $config := include "tenantry.config" . | fromYaml }}
-{{- $all := list }}
-{{- $named := dict }}
-{{- range $config.provision.objects }}
-  {{- range (ternary .items (list .) (eq (toString .kind) "List")) }}
-    {{- if not (and .apiVersion .kind (.metadata | default dict).name) }}
-      {{- fail "each of config.provision.objects needs an apiVersion, a kind and a metadata.name" }}
-    {{- end }}
-    {{- if and (eq .apiVersion "v1") (has .kind (list "ConfigMap" "Secret")) }}
-      {{- include "tenantry.needsText" (concat (values (.data | default dict)) (values (.stringData | default dict))) }}
-    {{- end }}
-    {{- $all = append $all . }}
-    {{- $_ := set $named (print .kind "/" .metadata.name) true }}
-  {{- end }}
-{{- end }}
-{{- if $config.preset }}
-  {{- $preset := .Files.Get "files/fission.json" | fromJson }}
-  {{- range (ternary $preset.plain $preset.withControlPlane (empty $config.controlPlaneNamespace)) }}
-    {{- if not (hasKey $named (print .kind "/" .metadata.name)) }}
-      {{- $all = append $all . }}
-    {{- end }}
-  {{- end }}
-{{- end }}
-{{- toJson (dict "all" $all) }}
-{{- end }}
-
-{{/* The rule for one kind. Takes object, verbs and plurals. What holds data is never deleted. */}}
+{{/* The rule for one kind. Takes object, verbs, plurals and owned, which adds delete unless the kind is never deleted. */}}
 {{- define "tenantry.kindRule" -}}
 {{- $kind := .object.kind }}
 {{- $group := regexReplaceAll "/?[^/]*$" .object.apiVersion "" }}
@@ -40,8 +12,23 @@
 {{- else if ne $plural "endpoints" }}
   {{- $plural = print $plural (ternary "es" "s" (regexMatch "(s|x|ch|sh)$" $plural)) }}
 {{- end }}
-{{- $holdsData := has (print $group "/" $kind) (list "/PersistentVolumeClaim" "/PersistentVolume" "apiextensions.k8s.io/CustomResourceDefinition") }}
-{{- toJson (dict "apiGroups" (list $group) "resources" (list $plural) "verbs" (ternary .verbs (append .verbs "delete") $holdsData)) }}
+{{- $stays := or (not .owned) (has (print $group "/" $kind) (list "/Namespace" "/PersistentVolumeClaim" "/PersistentVolume" "apiextensions.k8s.io/CustomResourceDefinition")) }}
+{{- toJson (dict "apiGroups" (list $group) "resources" (list $plural) "verbs" (ternary .verbs (append .verbs "delete") $stays)) }}
+{{- end }}
+
+{{/* Not empty if the text of value differs by tenant. Takes value and literal. */}}
+{{- define "tenantry.varies" -}}
+{{- if and (not .literal) (regexMatch `[^$]\$\((NAMESPACE\)|label:|annotation:)` (toJson .value)) }}yes{{ end }}
+{{- end }}
+
+{{/* A rule limited to names, unless one differs by tenant: RBAC has no patterns. Takes rule, names and literal. */}}
+{{- define "tenantry.named" -}}
+{{- include "tenantry.needsText" .names }}
+{{- $rule := omit .rule "resourceNames" }}
+{{- if and .names (not (include "tenantry.varies" (dict "value" .names "literal" .literal))) }}
+  {{- $_ := set $rule "resourceNames" (ternary .names (toJson .names | replace "$$(" "$(" | fromJsonArray) .literal) }}
+{{- end }}
+{{- toJson $rule }}
 {{- end }}
 
 {{/* The cluster-wide rules, as {"all": [...]}. Takes the root. */}}
@@ -60,18 +47,32 @@
   {{- $rules = append $rules (dict "apiGroups" (list "") "resources" (list "namespaces/status") "verbs" (list "patch")) }}
 {{- end }}
 
+{{- /* Either way a kind is listed and watched cluster-wide, which covers the source of a copy too. */}}
+{{- range $objects }}
+  {{- $kind := dict "object" . "plurals" $plurals }}
+  {{- if (include "tenantry.steering" . | fromJson).patch }}
+    {{- $rules = append $rules (include "tenantry.kindRule" (set $kind "verbs" (list "list" "watch")) | fromJson) }}
+    {{- $rule := include "tenantry.kindRule" (set $kind "verbs" (list "get" "patch")) | fromJson }}
+    {{- $rules = append $rules (include "tenantry.named" (dict "rule" $rule "names" (list .metadata.name) "literal" false) | fromJson) }}
+  {{- else }}
+    {{- $rules = append $rules (include "tenantry.kindRule" (merge (dict "verbs" (list "get" "list" "watch" "create" "patch") "owned" true) $kind) | fromJson) }}
+  {{- end }}
+{{- end }}
+
 {{- /* To write a role and bind it, the daemon holds its rules. "escalate" would let it grant anything. */}}
 {{- $ownRoles := dict }}
 {{- range $object := $objects }}
-  {{- $rules = append $rules (include "tenantry.kindRule" (dict "object" . "verbs" (list "get" "list" "watch" "create" "patch") "plurals" $plurals) | fromJson) }}
   {{- if and (hasPrefix $rbac .apiVersion) (has .kind (list "Role" "ClusterRole")) }}
+    {{- $steering := include "tenantry.steering" . | fromJson }}
     {{- $_ := set $ownRoles (print .kind "/" .metadata.name) true }}
     {{- if .aggregationRule }}
       {{- fail (printf "ClusterRole %s is aggregated, so only escalate would allow writing it; list its rules, %s" .metadata.name $instead) }}
     {{- end }}
+    {{- if and (or $steering.patch $steering.copy) (kindIs "invalid" .rules) }}
+      {{- fail (printf "%s %s has another object's rules, so only escalate would allow writing it; list its rules, %s" .kind .metadata.name $instead) }}
+    {{- end }}
     {{- range .rules }}
-      {{- /* RBAC has no patterns, so names that differ by tenant cannot limit a rule. */}}
-      {{- $rule := ternary (omit . "resourceNames") . (contains "$(" (toJson .resourceNames)) }}
+      {{- $rule := include "tenantry.named" (dict "rule" . "names" (.resourceNames | default list) "literal" $steering.literal) | fromJson }}
       {{- if regexMatch "[*$]" (toJson (omit $rule "resourceNames")) }}
         {{- fail (printf "%s %s has a wildcard or a variable in its rules, and the chart grants no wildcard; spell the rules out, bind an existing ClusterRole, %s" $object.kind $object.metadata.name $instead) }}
       {{- end }}
@@ -85,18 +86,20 @@
 {{- end }}
 {{- range $objects }}
   {{- if and (hasPrefix $rbac .apiVersion) (has .kind (list "RoleBinding" "ClusterRoleBinding")) }}
+    {{- $literal := (include "tenantry.steering" . | fromJson).literal }}
     {{- $role := .roleRef | default dict }}
-    {{- $name := toString (required (printf "%s %s needs a roleRef.name" .kind .metadata.name) $role.name) }}
-    {{- if hasKey $ownRoles (print $role.kind "/" $name) }}
-    {{- else if contains "$(" $name }}
-      {{- fail (printf "%s %s refers to a role whose name differs by tenant, and the chart grants bind only by name; provision that role too, %s" .kind .metadata.name $instead) }}
+    {{- $name := required (printf "%s %s needs a roleRef.name, since the chart grants bind only by name" .kind .metadata.name) $role.name }}
+    {{- if and (hasKey $ownRoles (print $role.kind "/" $name)) (not (and $literal (contains "$(" (toString $name)))) }}
+    {{- else if include "tenantry.varies" (dict "value" $name "literal" $literal) }}
+      {{- fail (printf "%s %s refers to a role whose name differs by tenant, and the chart grants bind only by name; provision that role too, write one binding for each role with tenantry.io/when, %s" .kind .metadata.name $instead) }}
     {{- else }}
-      {{- $rules = append $rules (dict "apiGroups" (list $rbac) "resources" (list (print (lower $role.kind) "s")) "resourceNames" (list $name) "verbs" (list "bind")) }}
+      {{- $bind := dict "apiGroups" (list $rbac) "resources" (list (print (lower $role.kind) "s")) "verbs" (list "bind") }}
+      {{- $rules = append $rules (include "tenantry.named" (dict "rule" $bind "names" (list $name) "literal" $literal) | fromJson) }}
     {{- end }}
   {{- end }}
 {{- end }}
 {{- range .Values.rbac.retiredKinds }}
-  {{- $rules = append $rules (include "tenantry.kindRule" (dict "object" . "verbs" (list "get" "list" "watch" "patch") "plurals" $plurals) | fromJson) }}
+  {{- $rules = append $rules (include "tenantry.kindRule" (dict "object" . "verbs" (list "get" "list" "watch" "patch") "plurals" $plurals "owned" (not .mode)) | fromJson) }}
 {{- end }}
 {{- toJson (dict "all" ($rules | toJson | fromJsonArray | uniq)) }}
 {{- end }}
@@ -115,7 +118,8 @@
 {{- /* Even with no objects it reads the record, to report those of an earlier config. */}}
 {{- $record := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list (print $config.name "-provisioned-kinds")) "verbs" (list "get") }}
 {{- if or (include "tenantry.objects" . | fromJson).all .Values.rbac.retiredKinds }}
-  {{- $_ := set $record "verbs" (list "get" "update") }}
+  {{- /* Only "tenantry uninstall" deletes it. */}}
+  {{- $_ := set $record "verbs" (list "get" "update" "delete") }}
   {{- $needs = append $needs (list $config.provision.namespace (dict "apiGroups" (list "") "resources" (list "configmaps") "verbs" (list "create"))) }}
 {{- end }}
 {{- $needs = append $needs (list $config.provision.namespace $record) }}

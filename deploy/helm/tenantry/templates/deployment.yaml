@@ -16,7 +16,7 @@ spec:
         {{- include "tenantry.strings" (list (include "tenantry.labels" . | fromYaml) .Values.podLabels) | nindent 8 }}
       annotations:
         # The daemon reads its config once, so a change must roll the Pods.
-        {{- include "tenantry.strings" (list (dict "checksum/config" (include "tenantry.config" . | sha256sum)) .Values.podAnnotations) | nindent 8 }}
+        {{- include "tenantry.strings" (list (dict "checksum/config" (include "tenantry.checksum" .)) .Values.podAnnotations) | nindent 8 }}
     spec:
       serviceAccountName: {{ include "tenantry.name" . }}
       terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
