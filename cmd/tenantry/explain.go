@@ -1,12 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tenantry/tenantry/internal/app/config"
+	"github.com/tenantry/tenantry/internal/app/daemon"
 	"github.com/tenantry/tenantry/internal/app/inspect"
+	"github.com/tenantry/tenantry/subscribers/provision"
 )
 
 func newExplainCommand() *cobra.Command {
@@ -21,9 +24,12 @@ func newExplainCommand() *cobra.Command {
 which part is failing and why, and which deletions are held there. It needs get on the namespace,
 list on leases for the owner, and for held deletions the same right as status.
 
+With --config it also lists the tenant's objects: which manifest each follows, and why one is
+skipped or failing. That needs the rights of diff.
+
 As with kubectl describe, the exit code is 0 whatever the answer, and 1 if the namespace cannot be read.`,
 		Example: `  tenantry explain team-a
-  tenantry explain team-a --config tenantry.yaml   # also: why is it not a tenant?
+  tenantry explain team-a --config tenantry.yaml   # also its objects, or why it is not a tenant
   tenantry explain team-a -o json`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 {
@@ -59,10 +65,23 @@ As with kubectl describe, the exit code is 0 whatever the answer, and 1 if the n
 				return err
 			}
 			explanation := stored.Explain(c)
+			if c != nil && stored.ShouldHaveObjects(c) {
+				report, err := flags.preview(cmd, c, args[0])
+				explanation.AddObjects(&stored.Namespaces[0], c, report, err)
+			}
 			return show(cmd, flags.format, explanation, explanation.Warnings, inspect.Printer.Explanation)
 		},
 	}
 	flags.addFlags(cmd)
-	cmd.Flags().StringVarP(&file, "config", "c", "", "a component's config `FILE`, to check the namespace against")
+	cmd.Flags().StringVarP(&file, "config", "c", "", "a component's config `FILE`, to check the namespace and its objects against")
 	return cmd
+}
+
+func (l *lookFlags) preview(cmd *cobra.Command, c *config.Config, namespace string) (*provision.Report, error) {
+	restConfig, home, err := daemon.Kubeconfig(l.kubeconfig, l.context)
+	if err != nil {
+		return nil, err
+	}
+	c.Provision.Namespace = cmp.Or(c.Provision.Namespace, l.leaseNamespace, home)
+	return daemon.Preview(cmd.Context(), daemon.Options{Config: c, REST: restConfig}, namespace)
 }

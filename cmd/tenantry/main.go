@@ -15,10 +15,18 @@ import (
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	if err := newRootCommand().ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "tenantry:", err)
+	cmd, err := newRootCommand().ExecuteContextC(ctx)
+	if err == nil {
+		return
+	}
+	if errors.Is(err, errDiffers) {
 		os.Exit(1)
 	}
+	fmt.Fprintln(os.Stderr, "tenantry:", err)
+	if cmd.Name() == "diff" { // whose 1 is an answer
+		os.Exit(2)
+	}
+	os.Exit(1)
 }
 
 func newRootCommand() *cobra.Command {
@@ -27,6 +35,7 @@ func newRootCommand() *cobra.Command {
 		Short: "Keep a set of objects in every tenant namespace",
 		Example: `  tenantry demo                          # try it on a throwaway local cluster
   tenantry run --config tenantry.yaml    # provision your tenants
+  tenantry diff --config tenantry.yaml   # see what a run would change
   tenantry explain team-a                # learn why one is stuck
   source <(tenantry completion bash)`,
 		Version:       currentVersion().Version,
@@ -36,6 +45,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return errors.New(err.Error() + "; see " + cmd.CommandPath() + " --help")
 	})
-	root.AddCommand(newRunCommand(), newCheckCommand(), newStatusCommand(), newExplainCommand(), newApproveCommand(), newDemoCommand(), newVersionCommand())
+	root.AddCommand(newRunCommand(), newCheckCommand(), newDiffCommand(), newStatusCommand(), newExplainCommand(),
+		newApproveCommand(), newUninstallCommand(), newDemoCommand(), newVersionCommand())
 	return root
 }

@@ -26,7 +26,7 @@ var keyFlags = []struct{ flag, key, usage string }{
 	{"requires", "requires", "comma-separated `NAMES` of components that a tenant waits for"},
 }
 
-// settings are the flags that run, check and approve share.
+// settings are the flags of every command that acts on one config.
 type settings struct {
 	file string
 	kubeconfigFlags

@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -26,6 +27,8 @@ type Report struct {
 	// Winners has, for each namespace that was asked about by name, the manifest that each object follows.
 	Winners  []Object `json:"winners,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
+	// DeletedRecord is the namespace and name of the record, if an uninstall has deleted one.
+	DeletedRecord string `json:"deletedRecord,omitempty"`
 }
 
 // An Object is one object of one namespace.
@@ -64,13 +67,19 @@ func Preview(ctx context.Context, config *rest.Config, manager tenantry.Options,
 		return nil, err
 	}
 	defer s.close()
+	if s.unread != nil {
+		s.report.Warnings = append(s.report.Warnings, "kinds that have left the config and earlier holds are missed: "+s.unread.Error())
+	}
 	preview := plan.NewPreview(s.gate.Gate, s.stored, s.census(), time.Now())
 	shared := &answers{byName: map[plan.Key]*store{}, rehearsed: map[string]error{}}
 	for _, name := range s.namespaces() {
 		if len(namespaces) > 0 && !slices.Contains(namespaces, name) {
 			continue
 		}
-		in, w := s.input(ctx, name)
+		in, w, blind := s.input(ctx, name)
+		if in.Situation == plan.Staying {
+			s.note(in, blind)
+		}
 		steps, problems := preview.Of(ctx, in, &oracle{w, shared})
 		for _, step := range steps {
 			change := changeOf(in, step.Step)
@@ -85,11 +94,11 @@ func Preview(ctx context.Context, config *rest.Config, manager tenantry.Options,
 				s.report.Winners = append(s.report.Winners, objectOf(in, want.Key))
 			}
 		}
-		if shared.err != nil {
-			return nil, shared.err
+		if err := cmp.Or(shared.err, ctx.Err()); err != nil {
+			return nil, err
 		}
 	}
-	return s.report, ctx.Err()
+	return s.report, nil
 }
 
 func objectOf(in *plan.Input, key plan.Key) Object {

@@ -22,9 +22,11 @@ import (
 // A snapshot is a provisioner that never runs. One LIST of each kind fills its views, for every shard.
 type snapshot struct {
 	*provisioner
-	stored  *plan.Record
-	tenants map[string]*corev1.Namespace // nil with a static list alone
-	report  *Report
+	stored   *plan.Record
+	recorded bool                         // the record exists
+	unread   error                        // why the server will not show it
+	tenants  map[string]*corev1.Namespace // nil with a static list alone
+	report   *Report
 }
 
 // takeSnapshot reads the cluster. also are kinds to read if the user may, beside the config's and the record's.
@@ -49,11 +51,14 @@ func takeSnapshot(ctx context.Context, config *rest.Config, manager tenantry.Opt
 
 func (s *snapshot) close() { s.feeds.Client.Close() }
 
-func (s *snapshot) read(ctx context.Context, also []schema.GroupVersionKind) (err error) {
-	if _, s.stored, err = s.record.read(ctx); err != nil && !isRefusal(err) {
-		return fmt.Errorf("cannot read ConfigMap %s: %w", s.record, err)
-	} else if err != nil {
-		s.warn("cannot read ConfigMap %s, so kinds that have left the config and earlier holds are missed: %v", s.record, err)
+func (s *snapshot) read(ctx context.Context, also []schema.GroupVersionKind) error {
+	stored, record, err := s.record.read(ctx)
+	s.stored, s.recorded = record, err == nil && stored.UID != ""
+	if err != nil {
+		s.unread = fmt.Errorf("cannot read ConfigMap %s: %w", s.record, err)
+	}
+	if err != nil && !isRefusal(err) {
+		return s.unread
 	}
 	s.kinds.followRetired(s.stored)
 	required := len(s.kinds.all())
@@ -80,10 +85,6 @@ func (s *snapshot) read(ctx context.Context, also []schema.GroupVersionKind) (er
 		}
 	}
 	return s.readTenants(ctx)
-}
-
-func (s *snapshot) warn(format string, args ...any) {
-	s.report.Warnings = append(s.report.Warnings, fmt.Sprintf(format, args...))
 }
 
 func (k *kind) load(ctx context.Context) error {
@@ -133,18 +134,16 @@ func (s *snapshot) census() plan.Census {
 	return plan.CensusOf(counts, func(name string) bool { return s.tenants[name] != nil })
 }
 
-func (s *snapshot) input(ctx context.Context, name string) (*plan.Input, *writer) {
-	in, w := &plan.Input{Tenant: name, Situation: plan.Left}, &writer{of: plan.Tenant{Name: name}, current: true}
+// input also returns a problem for each kind that the server does not know.
+func (s *snapshot) input(ctx context.Context, name string) (in *plan.Input, w *writer, blind []plan.Problem) {
+	in, w = &plan.Input{Tenant: name, Situation: plan.Left}, &writer{of: plan.Tenant{Name: name}, current: true}
 	if ns := s.tenants[name]; ns != nil {
 		in.Situation, w.of = plan.Staying, plan.Tenant{Name: name, UID: ns.UID, Labels: ns.Labels, Annotations: ns.Annotations}
 		if ns.DeletionTimestamp != nil {
 			in.Situation = plan.Terminating
 		}
 	}
-	if blind := s.complete(ctx, in, 1, w); in.Situation == plan.Staying {
-		s.note(in, blind)
-	}
-	return in, w
+	return in, w, s.complete(ctx, in, 1, w)
 }
 
 func (s *snapshot) note(in *plan.Input, problems []plan.Problem) {

@@ -40,16 +40,20 @@ func Uninstall(ctx context.Context, config *rest.Config, manager tenantry.Option
 		return nil, err
 	}
 	defer s.close()
-	if err := errors.Join(s.checkStopped(ctx), s.addKept(ctx)); err != nil {
+	if s.unread != nil && !s.record.notNeeded() && !errors.Is(s.unread, plan.ErrNotARecord) {
+		return nil, s.unread
+	}
+	if err := s.checkStopped(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.addKept(ctx); err != nil {
 		return nil, err
 	}
 	var mu sync.Mutex // guards s.report
 	var group errgroup.Group
 	group.SetLimit(sweepWorkers)
 	for _, name := range s.namespaces() {
-		mu.Lock()
-		in, w := s.input(ctx, name)
-		mu.Unlock()
+		in, w, _ := s.input(ctx, name) // a kind that the server does not know has no objects
 		in.Situation, in.Keep, in.Since = plan.Uninstalled, !deleteObjects, in.Now
 		group.Go(func() error {
 			u := &uninstaller{writer: w, in: in}
@@ -61,12 +65,13 @@ func Uninstall(ctx context.Context, config *rest.Config, manager tenantry.Option
 			return ctx.Err()
 		})
 	}
-	if err := group.Wait(); err != nil || len(s.report.Problems) > 0 || s.stored.Generation == 0 && len(s.stored.Kinds) == 0 {
+	if err := group.Wait(); err != nil || len(s.report.Problems) > 0 || !s.recorded {
 		return s.report, err
 	}
 	if err := s.core.ConfigMaps(s.record.namespace).Delete(ctx, s.record.name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
 		return s.report, fmt.Errorf("cannot delete ConfigMap %s: %w", s.record, err)
 	}
+	s.report.DeletedRecord = s.record.String()
 	return s.report, nil
 }
 

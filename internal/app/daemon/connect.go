@@ -17,6 +17,8 @@ import (
 
 const requestTimeout = 10 * time.Second
 
+var errCredentials = errors.New("refuses the credentials")
+
 // Kubeconfig finds the cluster as kubectl does: by path, KUBECONFIG, ~/.kube/config,
 // then the Pod's own account. It also returns the context's or the Pod's namespace.
 func Kubeconfig(path, contextName string) (*rest.Config, string, error) {
@@ -63,7 +65,7 @@ func Reach(ctx context.Context, config *rest.Config) error {
 	defer disconnect()
 	err = client.Discovery().RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
 	if apierrors.IsUnauthorized(err) {
-		return fmt.Errorf("the API server at %s refuses the credentials; renew them, or check --kubeconfig and --context", config.Host)
+		return fmt.Errorf("the API server at %s %w; renew them, or check --kubeconfig and --context", config.Host, errCredentials)
 	}
 	if _, answered := errors.AsType[*apierrors.StatusError](err); err == nil || answered {
 		return nil

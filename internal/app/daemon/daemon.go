@@ -92,33 +92,43 @@ func Run(ctx context.Context, opts Options) error {
 
 // newManager does no I/O, so Check can use it to learn what the library would refuse.
 func newManager(opts Options, registry prometheus.Registerer) (*tenantry.Manager, error) {
-	c := opts.Config
-	options := tenantry.Options{
-		Name: c.Name, Selector: c.Selector, Namespaces: c.Namespaces,
-		Shards: c.Shards, Workers: c.Workers, MaxLoads: c.MaxLoads,
-		Resync: c.Resync, DrainTimeout: c.DrainTimeout,
-		Conditions: c.Conditions, Requires: c.Requires,
-		Logger: opts.Log, Registerer: registry,
-	}
-	if co := c.Coordination; co != nil {
-		options.Coordination = &tenantry.Coordination{Namespace: co.Namespace, Identity: co.Identity, LeaseDuration: co.LeaseDuration}
-	}
+	options := opts.manager()
+	options.Registerer = registry
 	mgr, err := tenantry.New(opts.REST, options)
 	if err != nil {
 		return nil, err
 	}
 	// A named install without objects may have had some, and must then say that it holds them.
-	if c.Name == "" {
+	if opts.Config.Name == "" {
 		return mgr, nil
 	}
-	err = provision.Register(mgr, provision.Options{
-		Objects: c.Provision.Unstructured(), KeepOnLeave: c.Provision.KeepOnLeave,
-		Namespace: c.Provision.Namespace, MaxDeletes: maxDeletes(c.Provision.MaxDeletes), ForceSweep: opts.ForceSweep,
-	})
-	if err != nil {
+	if err := provision.Register(mgr, opts.provision()); err != nil {
 		return nil, fmt.Errorf("cannot set up provisioning: %w", err)
 	}
 	return mgr, nil
+}
+
+func (o Options) manager() tenantry.Options {
+	c := o.Config
+	options := tenantry.Options{
+		Name: c.Name, Selector: c.Selector, Namespaces: c.Namespaces,
+		Shards: c.Shards, Workers: c.Workers, MaxLoads: c.MaxLoads,
+		Resync: c.Resync, DrainTimeout: c.DrainTimeout,
+		Conditions: c.Conditions, Requires: c.Requires,
+		Logger: o.Log,
+	}
+	if co := c.Coordination; co != nil {
+		options.Coordination = &tenantry.Coordination{Namespace: co.Namespace, Identity: co.Identity, LeaseDuration: co.LeaseDuration}
+	}
+	return options
+}
+
+func (o Options) provision() provision.Options {
+	p := o.Config.Provision
+	return provision.Options{
+		Objects: p.Unstructured(), KeepOnLeave: p.KeepOnLeave,
+		Namespace: p.Namespace, MaxDeletes: maxDeletes(p.MaxDeletes), ForceSweep: o.ForceSweep,
+	}
 }
 
 // maxDeletes translates the file's limit for provision.Options, whose zero value is no limit.

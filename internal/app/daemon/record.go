@@ -19,6 +19,8 @@ import (
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
+var errNoName = errors.New("the config has no name, so it provisions nothing; give the daemon's config, or its --name")
+
 // conflictBackoff lasts about 15 s, since every replica writes to the record while holds come in.
 var conflictBackoff = wait.Backoff{Duration: 10 * time.Millisecond, Factor: 1.1, Jitter: 1, Steps: 50}
 
@@ -26,7 +28,7 @@ var conflictBackoff = wait.Backoff{Duration: 10 * time.Millisecond, Factor: 1.1,
 // it was just before, so its holds are those that were approved.
 func Approve(ctx context.Context, c *config.Config, restConfig *rest.Config) (before *plan.Record, err error) {
 	if c.Name == "" {
-		return nil, errors.New("the config has no name, so it provisions nothing; give the daemon's config, or its --name")
+		return nil, errNoName
 	}
 	if err := Reach(ctx, restConfig); err != nil {
 		return nil, err

@@ -21,6 +21,7 @@ type Explanation struct {
 	Tenant      bool      `json:"tenant"`
 	Terminating bool      `json:"terminating,omitempty"`
 	Components  []Tenancy `json:"components"`
+	Objects     []Object  `json:"objects,omitempty"`
 	Held        []Held    `json:"heldDeletions,omitempty"`
 	Notes       []string  `json:"notes,omitempty"`
 	Warnings    []string  `json:"warnings,omitempty"`
@@ -61,7 +62,9 @@ func (s Stored) Explain(c *config.Config) Explanation {
 	switch {
 	case c != nil:
 		e.Notes = compare(ns, c, tenancies, components)
-	case !e.Tenant:
+	case e.Tenant:
+		e.Notes = []string{"Add --config to list its objects, and the manifest that each follows."}
+	default:
 		e.Notes = []string{
 			fmt.Sprintf("It has no %s* condition. Its labels are %s.", discovery.ConditionPrefix, labels.FormatLabels(ns.Labels)),
 			"A component that is not running, or that keeps no conditions, leaves no trace. Add --config to check it against one.",
@@ -75,14 +78,21 @@ func (s Stored) Explain(c *config.Config) Explanation {
 	return e
 }
 
-// compare says where a Namespace's condition and a config disagree.
-func compare(ns *corev1.Namespace, c *config.Config, tenancies map[string]Tenant, all components) []string {
-	var selector labels.Selector
+// selectorOf is nil with a static list alone.
+func selectorOf(c *config.Config) (selector labels.Selector) {
 	if c.Selector != "" {
 		selector, _ = labels.Parse(c.Selector) // the config has been checked
 	}
-	name := cmp.Or(c.Name, discovery.DefaultName)
-	selected := slices.Contains(c.Namespaces, ns.Name) || discovery.Matcher(selector)(ns.Name, ns.Labels)
+	return selector
+}
+
+func selects(c *config.Config, ns *corev1.Namespace) bool {
+	return slices.Contains(c.Namespaces, ns.Name) || discovery.Matcher(selectorOf(c))(ns.Name, ns.Labels)
+}
+
+// compare says where a Namespace's condition and a config disagree.
+func compare(ns *corev1.Namespace, c *config.Config, tenancies map[string]Tenant, all components) []string {
+	name, selector, selected := cmp.Or(c.Name, discovery.DefaultName), selectorOf(c), selects(c, ns)
 	_, served := tenancies[name]
 	var note string
 	switch home := all.get(name).shardOf(ns.Name); {

@@ -24,14 +24,23 @@ type Reader struct {
 
 // All reads every Namespace, and the Leases.
 func (r Reader) All(ctx context.Context) (Stored, error) {
-	var namespaces []corev1.Namespace
+	namespaces, err := r.Namespaces(ctx)
+	if err != nil {
+		return Stored{}, err
+	}
+	return r.withLeases(ctx, namespaces)
+}
+
+// Namespaces reads every Namespace.
+func (r Reader) Namespaces(ctx context.Context) (all []corev1.Namespace, err error) {
 	for page := (metav1.ListOptions{Limit: 2000}); ; {
 		list, err := r.Client.CoreV1().Namespaces().List(ctx, page)
 		if err != nil {
-			return Stored{}, fmt.Errorf("cannot list namespaces: %w", err)
+			return nil, fmt.Errorf("cannot list namespaces: %w", err)
 		}
-		if namespaces, page.Continue = append(namespaces, list.Items...), list.Continue; page.Continue == "" {
-			return r.withLeases(ctx, namespaces)
+		all, page.Continue = append(all, list.Items...), list.Continue
+		if page.Continue == "" {
+			return all, nil
 		}
 	}
 }

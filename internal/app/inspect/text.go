@@ -19,7 +19,7 @@ import (
 // These bound what is shown as text. JSON has it all.
 const (
 	shownTenants  = 50 // that are unhealthy
-	shownExamples = 3  // of the namespaces with held deletions
+	shownExamples = 3  // of the namespaces of one hold or change
 )
 
 // A Printer writes for people.
@@ -153,11 +153,12 @@ func (p Printer) Explanation(e Explanation) {
 		fmt.Fprintln(p.Out)
 		p.block(append(lines, row(false, "Shard:", place), row(t.Vacancy != "", "Owner:", owner))...)
 	}
+	p.objects(e.Objects)
 	for _, h := range e.Held {
 		fmt.Fprintln(p.Out)
 		p.block(row(true, "Held deletions:", fmt.Sprintf("%d, by %s, whose record is in %s", h.Count, h.Component, h.RecordNamespace)), row(true, "Cause:", h.Message))
 	}
-	if (e.Tenant || len(e.Held) > 0) && len(e.Notes) > 0 {
+	if (e.Tenant || len(e.Held)+len(e.Objects) > 0) && len(e.Notes) > 0 {
 		fmt.Fprintln(p.Out)
 	}
 	for _, note := range e.Notes {
@@ -182,10 +183,11 @@ func (p Printer) Approval(r Record) {
 	p.block(row(false, "They go ahead now, or when "+r.Component+" next runs. The approval lasts an hour, and covers no others."))
 }
 
-func examples(h Held) string {
-	names := slices.Sorted(maps.Keys(h.Namespaces))
-	if more := len(names) - shownExamples; more > 0 {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:shownExamples], ", "), more)
+func examples(h Held) string { return first(shownExamples, slices.Sorted(maps.Keys(h.Namespaces))) }
+
+func first(shown int, names []string) string {
+	if more := len(names) - shown; more > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), more)
 	}
 	return strings.Join(names, ", ")
 }
