@@ -36,12 +36,16 @@ type Options struct {
 	// ControllerManager adds the controllers that finish deleting namespaces, collect
 	// garbage, and fill aggregated ClusterRoles such as "view", which are otherwise empty.
 	ControllerManager bool
+	// DefaultAccounts has the controller manager give each namespace its "default"
+	// ServiceAccount. It implies ControllerManager.
+	DefaultAccounts bool
 	// Progress is told about slow steps.
 	Progress io.Writer
 }
 
 func (o Options) withDefaults() Options {
 	o.Version = cmp.Or(o.Version, os.Getenv(VersionEnv))
+	o.ControllerManager = o.ControllerManager || o.DefaultAccounts
 	if o.Progress == nil {
 		o.Progress = io.Discard
 	}
@@ -154,8 +158,8 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 		return err
 	}
 	c.version = version.GitVersion
-	if opts.ControllerManager {
-		return c.startControllerManager(ctx)
+	if opts.withDefaults().ControllerManager {
+		return c.startControllerManager(ctx, opts)
 	}
 	return nil
 }
@@ -241,18 +245,22 @@ func (c *Cluster) spawnAPIServer() (*Process, error) {
 		"--service-account-key-file="+c.group.path("tokens.key"),
 		"--service-account-signing-key-file="+c.group.path("tokens.key"),
 		"--service-cluster-ip-range=10.96.0.0/12",
-		"--disable-admission-plugins=ServiceAccount") // nothing creates the default account that it wants for Pods
+		"--disable-admission-plugins=ServiceAccount") // it wants a default account for Pods, which is optional here
 	return c.server, err
 }
 
-func (c *Cluster) startControllerManager(ctx context.Context) error {
+func (c *Cluster) startControllerManager(ctx context.Context, opts Options) error {
 	kubeconfig := c.group.path("controller-manager.kubeconfig")
 	if err := WriteKubeconfig(kubeconfig, c.adminConfig); err != nil {
 		return err
 	}
+	controllers := "namespace,garbagecollector,clusterrole-aggregation"
+	if opts.DefaultAccounts {
+		controllers += ",serviceaccount"
+	}
 	process, err := c.run(controllerManager,
 		"--kubeconfig="+kubeconfig,
-		"--controllers=namespace,garbagecollector,clusterrole-aggregation",
+		"--controllers="+controllers,
 		"--leader-elect=false",
 		"--secure-port=0",
 		"--kube-api-qps=500",
