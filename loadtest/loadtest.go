@@ -37,6 +37,7 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		newNoisyCommand(),
 		newKillCommand(),
 		newSparseCommand(),
+		newOperatorCommand(),
 		&cobra.Command{
 			Use:    contender.Command,
 			Hidden: true,

@@ -22,7 +22,7 @@ func addAccounts(mgr ctrl.Manager) error {
 	if err != nil {
 		return err
 	}
-	// A plain runnable starts only on the leader.
+	// A plain runnable starts only on the leader. Replicas that share the tenants elect none, and all start it.
 	return mgr.Add(manager.RunnableFunc(func(context.Context) error {
 		return tenants.Subscribe(accounts(mgr.GetClient()))
 	}))
@@ -42,7 +42,7 @@ func accounts(c client.Writer) tenantry.Subscriber {
 		},
 		Remove: func(ctx context.Context, t tenantry.Tenant, why tenantry.Reason) error {
 			if why != tenantry.Deselected {
-				return nil // the namespace is gone, or the next leader carries on
+				return nil // the namespace is gone, or its next owner carries on
 			}
 			return client.IgnoreNotFound(c.Delete(ctx, account(t)))
 		},

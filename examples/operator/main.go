@@ -5,15 +5,18 @@
 //	go run ./examples/operator
 //	kubectl label namespace team-a example.com/sites=true
 //
-// roles.yaml has the rights that it needs.
+// With --share and --lease-namespace, its replicas share the tenants. roles.yaml has the
+// rights that it needs.
 package main
 
 import (
 	"context"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"log/slog"
 	"os"
+	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -27,16 +30,39 @@ import (
 
 const leaseName = "sites.examples.tenantry.io"
 
+// settings are the operator's own flags.
+type settings struct {
+	selector      string
+	share         bool // every replica reconciles its own tenants, and none stands by
+	leaseDuration time.Duration
+	workers       int
+
+	// For "loadtest operator".
+	stock bool
+	meter *meter
+}
+
 func main() {
-	var options ctrl.Options
-	selector := flag.String("selector", "example.com/sites=true", "label selector for tenant namespaces")
-	flag.StringVar(&options.LeaderElectionNamespace, "lease-namespace", "", "elect a leader through a Lease in this namespace")
+	var (
+		options ctrl.Options
+		s       settings
+	)
+	flag.StringVar(&s.selector, "selector", "example.com/sites=true", "label selector for tenant namespaces")
+	flag.StringVar(&options.LeaderElectionNamespace, "lease-namespace", "", "elect a leader, or with --share spread the tenants, through Leases in this namespace")
+	flag.BoolVar(&s.share, "share", false, "share the tenants between replicas")
+	flag.DurationVar(&s.leaseDuration, "lease-duration", 15*time.Second, "with --share, how long a dead replica's tenants wait")
+	flag.IntVar(&s.workers, "workers", 1, "concurrent reconciles")
 	flag.StringVar(&options.Metrics.BindAddress, "metrics-address", "0", "address to serve metrics on; 0 for none")
+	flag.BoolVar(&s.stock, "stock", false, "for comparison, use controller-runtime's own cache and queue")
+	wait := flag.Duration("measure", 0, "for the load test: make each Reconcile wait this long, and report it")
 	flag.Parse()
 	ctrl.SetLogger(logr.FromSlogHandler(slog.Default().Handler()))
+	if *wait > 0 {
+		s.meter = &meter{wait: *wait, out: json.NewEncoder(os.Stdout)}
+	}
 
 	ctx := ctrl.SetupSignalHandler()
-	mgr, err := newManager(ctx, ctrl.GetConfigOrDie(), *selector, options)
+	mgr, err := newManager(ctx, ctrl.GetConfigOrDie(), s, options)
 	if err == nil {
 		err = mgr.Start(ctx)
 	}
@@ -46,22 +72,30 @@ func main() {
 	}
 }
 
-func newManager(ctx context.Context, config *rest.Config, selector string, options ctrl.Options) (ctrl.Manager, error) {
+func newManager(ctx context.Context, config *rest.Config, s settings, options ctrl.Options) (ctrl.Manager, error) {
 	options.Scheme = runtime.NewScheme()
 	if err := clientgoscheme.AddToScheme(options.Scheme); err != nil {
 		return nil, err
 	}
 	addSites(options.Scheme)
-	options.LeaderElection, options.LeaderElectionID = options.LeaderElectionNamespace != "", leaseName
-	options.NewCache = ctrlcache.New(tenantry.Options{Name: "sites", Selector: selector})
+	options.Controller.MaxConcurrentReconciles = s.workers
+	tenants := tenantry.Options{Name: "sites", Selector: s.selector}
+	if s.share {
+		tenants.Coordination = &tenantry.Coordination{Namespace: options.LeaderElectionNamespace, LeaseDuration: s.leaseDuration}
+	} else {
+		options.LeaderElection, options.LeaderElectionID = options.LeaderElectionNamespace != "", leaseName
+	}
+	if !s.stock {
+		options.NewCache = ctrlcache.New(tenants)
+	}
 
 	mgr, err := ctrl.NewManager(config, options)
 	if err != nil {
 		return nil, err
 	}
 	reconciler := &siteReconciler{mgr.GetClient()}
-	if err := reconciler.setUp(ctx, mgr); err != nil {
-		return nil, err
+	if err := reconciler.setUp(ctx, mgr, s); err != nil || s.stock {
+		return mgr, err
 	}
 	return mgr, addAccounts(mgr)
 }

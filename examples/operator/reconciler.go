@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenantry/tenantry/compat/ctrlcache"
 )
@@ -18,7 +19,7 @@ const ownerField = ".metadata.controller"
 // siteReconciler knows nothing of tenants.
 type siteReconciler struct{ client.Client }
 
-func (r *siteReconciler) setUp(ctx context.Context, mgr ctrl.Manager) error {
+func (r *siteReconciler) setUp(ctx context.Context, mgr ctrl.Manager, s settings) error {
 	err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.ConfigMap{}, ownerField, func(o client.Object) []string {
 		if owner := metav1.GetControllerOf(o); owner != nil {
 			return []string{string(owner.UID)}
@@ -28,10 +29,20 @@ func (r *siteReconciler) setUp(ctx context.Context, mgr ctrl.Manager) error {
 	if err != nil {
 		return fmt.Errorf("cannot index ConfigMaps: %w", err)
 	}
-	return ctrl.NewControllerManagedBy(mgr).
+	sites := ctrl.NewControllerManagedBy(mgr).
 		For(&Site{}).
-		Owns(&corev1.ConfigMap{}).
-		Complete(ctrlcache.Reconciler(r))
+		Owns(&corev1.ConfigMap{})
+	var reconciler reconcile.Reconciler = r
+	if s.meter != nil {
+		s.meter.cache = mgr.GetCache()
+		sites, reconciler = sites.WatchesRawSource(s.meter), s.meter.wrap(r)
+	}
+	if s.stock {
+		return sites.Complete(reconciler)
+	}
+	return sites.
+		WithOptions(ctrlcache.ControllerOptions(mgr)).
+		Complete(ctrlcache.Bind(mgr, reconciler))
 }
 
 // Reconcile gives a Site one ConfigMap per page, and no others.
