@@ -34,13 +34,13 @@ import (
 //	                   conditions ◀────┘          ─▶ event handlers
 type Manager struct {
 	pieces
-	options Options // with their defaults
+	options *Options // with their defaults
 
 	feeds       *feed.Env
 	table       *shard.Table
 	parts       *lifecycle.Parts
-	services    lifecycle.Services
-	ledger      leak.Ledger
+	services    *lifecycle.Services
+	ledger      *leak.Ledger
 	sources     *informers.Env
 	discovery   *discovery.Discovery
 	coordinator *lease.Coordinator // nil without Coordination
@@ -73,7 +73,10 @@ func New(config *rest.Config, options Options) (*Manager, error) {
 	if err != nil {
 		return nil, fmt.Errorf("tenantry: %w", err)
 	}
-	m := &Manager{options: o, discovered: make(chan struct{}), assigned: make(chan struct{}), ready: make(chan struct{})}
+	m := &Manager{
+		options: &o, services: &lifecycle.Services{}, ledger: &leak.Ledger{},
+		discovered: make(chan struct{}), assigned: make(chan struct{}), ready: make(chan struct{}),
+	}
 	m.feeds = &feed.Env{Client: client, Gate: resync.NewGate(o.MaxLoads), Budget: dispatch.NewBudget(), Metrics: series, Log: o.Logger}
 	var writer *conditions.Writer // nil without Conditions
 	m.table = shard.NewTable(shard.Config{
@@ -88,14 +91,14 @@ func New(config *rest.Config, options Options) (*Manager, error) {
 	m.discovery = discovery.New(m.feeds, m.table, o.Selector, selector, o.Namespaces)
 	m.sources = &informers.Env{
 		Scheme: o.Scheme, Shards: o.Shards, Workers: o.Workers, Feeds: m.feeds, Table: m.table, Parts: m.parts,
-		Services: &m.services, Ledger: &m.ledger, Discovered: m.discovered, Assigned: m.assigned,
+		Services: m.services, Ledger: m.ledger, Discovered: m.discovered, Assigned: m.assigned,
 	}
 	silent := &atomic.Bool{}
 	m.pieces = extend.New(m.sources, m.discovery, silent, options.Name != "")
 	if c := o.Coordination; c != nil {
 		m.coordinator = lease.New(lease.Config{
 			Name: o.Name, Namespace: c.Namespace, Identity: c.Identity, Shards: o.Shards, Duration: c.LeaseDuration,
-			Feeds: m.feeds, Table: m.table, Ledger: &m.ledger, Take: m.parts.Take, DrainTime: o.drainTime(), Assigned: func() { close(m.assigned) },
+			Feeds: m.feeds, Table: m.table, Ledger: m.ledger, Take: m.parts.Take, DrainTime: o.drainTime(), Assigned: func() { close(m.assigned) },
 		})
 	}
 	if o.Conditions {
@@ -123,7 +126,7 @@ func New(config *rest.Config, options Options) (*Manager, error) {
 // Options returns the options that New was given, with their defaults and the present Selector. A
 // subscriber finds the component's name, logger, scheme and registry there. Do not change what they point to.
 func (m *Manager) Options() Options {
-	o := m.options
+	o := *m.options
 	o.Selector = m.discovery.Selector()
 	return o
 }

@@ -58,7 +58,7 @@ func (m *Manager) serve(ctx context.Context, coordinating *dispatch.Group) error
 	if err := m.feeds.Client.Check(); err != nil {
 		return fmt.Errorf("tenantry: %w", err)
 	}
-	if err := m.discovery.Start(ctx, &m.services); err != nil || ctx.Err() != nil {
+	if err := m.discovery.Start(ctx, m.services); err != nil || ctx.Err() != nil {
 		return err
 	}
 	failed := make(chan error, 1)
