@@ -123,3 +123,44 @@ func TestTurningKeepOnTakesOurOwnerReferencesOff(t *testing.T) {
 	assert.Empty(t, in.live(names[0], viewer).GetOwnerReferences())
 	in.waitKept(names[1], viewer)
 }
+
+func TestManifestThatSaysKeepIsReleasedWhereItWouldBeDeleted(t *testing.T) {
+	in := newInstall(t)
+	names := in.tenants.Create(t, 4)
+	seen, deleted, unseen, staying := names[0], names[1], names[2], names[3]
+	kept := allSteered([]string{settings, binding("ClusterRoleBinding", "$(NAMESPACE)", "view")}, `keep: "true"`)
+	p := in.start(append(kept, account)...).waitActive(names...)
+	in.tenants.Unlabel(t, seen)
+	in.tenants.Delete(t, deleted)
+	in.waitKept(seen, kept...)
+	in.waitKept(deleted, kept[1])
+	in.waitHas(false, accounts, seen, "runner")
+	p.stop()
+
+	in.tenants.Unlabel(t, unseen)
+	in.start(account)
+	in.waitKept(unseen, kept...)
+	in.waitKept(staying, kept...)
+}
+
+func TestTenantCannotKeepAnObjectByAnnotatingIt(t *testing.T) {
+	in := newInstall(t)
+	ns := in.tenants.Create(t, 1)[0]
+	viewer := binding("RoleBinding", "viewer", "view")
+	in.start(viewer).waitHealthy(ns)
+	in.edit(ns, viewer, `{metadata: {annotations: {tenantry.io/keep: "true"}}}`)
+	in.tenants.Unlabel(t, ns)
+	in.waitHas(false, bindings, ns, "viewer")
+}
+
+func TestTenantCannotKeepAnObjectByLabellingIt(t *testing.T) {
+	in := newInstall(t)
+	ns := in.tenants.Create(t, 1)[0]
+	viewer := binding("RoleBinding", "viewer", "view")
+	p := in.start(viewer).waitHealthy(ns)
+	in.edit(ns, viewer, `{metadata: {labels: {`+keptLabel+`: `+in.name+`}}}`)
+	in.waitValue(nil, ns, viewer, "metadata", "labels", keptLabel)
+	in.tenants.Unlabel(t, ns)
+	p.waitRemoved(ns)
+	assert.False(t, in.has(bindings, ns, "viewer"))
+}

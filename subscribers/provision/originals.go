@@ -38,6 +38,7 @@ type original struct {
 
 	mu      sync.Mutex     // guards all below
 	told    bool           // known is closed, or about to be
+	missed  bool           // a call has given up waiting for that
 	content map[string]any // replaced, never changed; nil if there is none
 	err     error          // why it cannot be read
 }
@@ -85,25 +86,28 @@ func (o *original) set(content map[string]any, err error) {
 	first := !o.told
 	o.told = true
 	changed := !reflect.DeepEqual(content, o.content) || (err == nil) != (o.err == nil)
-	o.content, o.err = content, err
+	due := changed && !first || o.missed
+	o.content, o.err, o.missed = content, err, false
 	o.mu.Unlock()
 	if first {
 		close(o.known)
-	} else if changed {
+	}
+	if due {
 		o.p.recheckAll()
 	}
 }
 
 func (o *original) get(ctx context.Context) (map[string]any, error) {
-	var err error
 	select {
 	case <-o.known:
 	case <-ctx.Done():
-		err = context.Cause(ctx)
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if err = errors.Join(err, o.err); err == nil && o.content == nil {
+	err := o.err
+	if !o.told {
+		o.missed, err = true, context.Cause(ctx)
+	} else if err == nil && o.content == nil {
 		err = errNoSource
 	}
 	if err != nil {

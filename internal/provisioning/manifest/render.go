@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"fmt"
 	"maps"
+	"regexp"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -24,6 +26,19 @@ func (t Template) NameFor(tenant Tenant) (string, error) {
 		e.err = fmt.Errorf("its variables give it the name %.80q, which is not valid", name)
 	}
 	return name, e.err
+}
+
+// MayName reports whether some labels and annotations would give the object this name in a namespace.
+func (t Template) MayName(namespace, name string) bool {
+	const anything = "\x00"
+	pattern := reference.ReplaceAllStringFunc(t.Name, func(ref string) string {
+		if ref == Variable {
+			return namespace
+		}
+		return anything
+	})
+	matched, _ := regexp.MatchString("^"+strings.ReplaceAll(regexp.QuoteMeta(pattern), anything, ".*")+"$", name) // all else is quoted
+	return matched
 }
 
 // Render returns the object for one tenant, without its namespace and marks. source is the

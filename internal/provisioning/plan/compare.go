@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"encoding/base64"
 	"slices"
 	"strings"
 
@@ -28,7 +29,7 @@ var denying = map[schema.GroupKind][]string{
 }
 
 // compare returns the update that makes live what is wanted, or false if it already is.
-// obstacles are fields that the server has named as being in the way of that update.
+// obstacles are fields that the server has named as being in the way of that update, and nil until it has refused one.
 func compare(install string, want *Want, live *Live, obstacles []string) (Step, bool) {
 	if live.settled == want.Fingerprint {
 		return Step{}, false
@@ -39,6 +40,9 @@ func compare(install string, want *Want, live *Live, obstacles []string) (Step, 
 	o := ownersOf(entries, marks.Manager)
 
 	fields, unwanted := unwantedFields(want, have, o)
+	if live.Kept && !want.Patch {
+		unwanted.Insert(pathOf("metadata", "labels", manifest.KeptLabel))
+	}
 	base := &unstructured.Unstructured{Object: withIgnored(want, have.Object, o)}
 	obj, entriesMissing := mergeEntries(want, base, have, marks, o)
 	step := Step{Op: Update, Key: want.Key, Want: want, Live: live, Object: obj}
@@ -46,12 +50,11 @@ func compare(install string, want *Want, live *Live, obstacles []string) (Step, 
 	switch drift := drifted(compared, have.Object, o); {
 	case want.Patch && !live.Labelled:
 		step.Reason = "it lacks our fields"
-	case live.Kept:
-		step.Reason = "it was kept, and is wanted again"
-		unwanted.Insert(pathOf("metadata", "labels", manifest.KeptLabel))
-	case o.ours.Empty():
+	case !live.Ours, o.ours.Empty() && !live.Kept:
 		// Defaults cannot be told from additions until this apply has given the fields owners.
 		step.Reason, step.unfinished = "it is taken over from whoever wrote it last", true
+	case live.Kept:
+		step.Reason = "it was kept, and is wanted again"
 	case sameConfig && (len(drift)+len(fields) > 0 || entriesMissing):
 		step.Reason, fields = "somebody else has changed it", append(fields, drift...)
 	case !sameConfig:
@@ -59,15 +62,17 @@ func compare(install string, want *Want, live *Live, obstacles []string) (Step, 
 	default:
 		return Step{}, false
 	}
-	for _, field := range obstacles {
-		// A default can contradict a field that the manifest has only now set, and no apply removes a default.
-		names := strings.Split(field, ".")
-		if !has(obj, names) && has(have, names) && (!o.anyone(pathOf(names...)) || strings.HasSuffix(field, rollingUpdate)) {
-			unwanted.Insert(pathOf(names...))
-			step.cleared = true
-		}
-	}
-	if !unwanted.Empty() && len(entries) > 0 {
+	defaults := defaultsAmong(obstacles, obj, have, o)
+	unwanted, step.cleared = unwanted.Union(defaults), !defaults.Empty()
+	switch untried := !live.Ours || want.Template.Mode == manifest.Exact && !sameConfig; {
+	case unwanted.Empty(), len(entries) == 0:
+	case untried && obstacles == nil:
+		// Fields that are seized for an apply which is then refused would go with the next, whatever it wants.
+		step.unfinished = true
+	case !live.Ours:
+		unwanted.Insert(unclaimed)
+		fallthrough
+	default:
 		step.Seize = seize(entries, marks.Manager, obj.GetAPIVersion(), unwanted)
 	}
 	fields = slices.DeleteFunc(append(fields, changed(obj.Object, have.Object, o)...), func(path string) bool {
@@ -75,6 +80,19 @@ func compare(install string, want *Want, live *Live, obstacles []string) (Step, 
 	})
 	step.Fields = slices.Compact(slices.Sorted(slices.Values(fields)))
 	return step, true
+}
+
+// defaultsAmong returns the obstacles that are defaults. One can contradict a field that the
+// manifest has only now set, and no apply removes it.
+func defaultsAmong(obstacles []string, want, have *unstructured.Unstructured, o owners) *fieldpath.Set {
+	defaults := fieldpath.NewSet()
+	for _, field := range obstacles {
+		names := strings.Split(field, ".")
+		if !has(want, names) && has(have, names) && (!o.anyone(pathOf(names...)) || strings.HasSuffix(field, rollingUpdate)) {
+			defaults.Insert(pathOf(names...))
+		}
+	}
+	return defaults
 }
 
 // toCompare returns the fields that are checked for drift, and whether they are what was last applied.
@@ -89,7 +107,22 @@ func toCompare(want *Want, base, have *unstructured.Unstructured, marks Marks) (
 		return old.Object, true
 	}
 	// The digest says nothing of a Secret's values.
-	return fields, digest == want.Object.GetAnnotations()[marks.digest] && contains(have.Object["data"], fields["data"], false)
+	return fields, digest == want.Object.GetAnnotations()[marks.digest] && hasValues(have.Object, fields)
+}
+
+// hasValues compares a Secret's values decoded, since the server drops the line breaks of base64.
+func hasValues(have, want map[string]any) bool {
+	stored, _ := have["data"].(map[string]any)
+	wanted, _ := want["data"].(map[string]any)
+	for key, value := range wanted {
+		text, _ := value.(string)
+		storedText, _ := stored[key].(string)
+		plain, err := base64.StdEncoding.DecodeString(text)
+		if err != nil || base64.StdEncoding.EncodeToString(plain) != storedText {
+			return false
+		}
+	}
+	return true
 }
 
 func has(obj *unstructured.Unstructured, names []string) bool {

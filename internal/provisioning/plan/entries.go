@@ -50,10 +50,12 @@ func ourEntries(have *unstructured.Unstructured, marks Marks, o owners) (names [
 	if listed, ok := have.GetAnnotations()[marks.entries]; ok {
 		return strings.Split(listed, ","), true
 	}
-	if o.ours.Members.Has(named(pullSecrets)) {
+	tracked = o.ours.Members.Has(named(pullSecrets))
+	// A patch that was taken off still owns the list that it left to the others.
+	if tracked && marks.entries == manifest.EntriesAnnotation {
 		return entryNames(have), true
 	}
-	return nil, false
+	return nil, tracked
 }
 
 // withoutEntries returns the fields that are compared as the server sees them.

@@ -12,7 +12,7 @@ import (
 )
 
 // boundByServer are the fields that tie storage together, which no manifest can know.
-var boundByServer = []string{"spec.volumeName", "spec.claimRef"}
+var boundByServer = []string{"spec.volumeName", "spec.claimRef", "spec.storageClassName"}
 
 // extras finds the fields that have an owner and are not in the manifest. A default has none.
 type extras struct {

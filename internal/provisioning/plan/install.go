@@ -63,3 +63,18 @@ func (i *Install) copies(live *Live, namespace string) bool {
 		return t.GVK.GroupKind() == live.Kind && t.CopyFrom.Namespace == namespace && t.CopyFrom.Name == live.Name
 	})
 }
+
+// keeps reports whether all the manifests of an object's name say to keep it. It is for an
+// object that none matches now, and to which the annotation may not have been applied yet.
+func (i *Install) keeps(live *Live, namespace string) (keep bool) {
+	for _, t := range i.Templates {
+		if t.GVK.GroupKind() != live.Kind || !t.MayName(namespace, live.Name) {
+			continue
+		}
+		if !t.Keep {
+			return false
+		}
+		keep = true
+	}
+	return keep
+}

@@ -87,7 +87,8 @@ func Describe(install string, key Key, meta *metav1.ObjectMeta) *Live {
 	l.Tenant, l.HoldsData = tenantOf(meta), manifest.HoldsData(key.Kind)
 	l.Labelled, l.Kept = meta.Labels[manifest.OwnerLabel] == install, meta.Labels[manifest.KeptLabel] == install
 	for _, entry := range meta.ManagedFields {
-		l.Ours = l.Ours || isOurs(entry, install) || l.Kept && entry.Manager == install
+		written := isOurs(entry, install) || l.Kept && entry.Manager == install
+		l.Ours = l.Ours || written && !isUnclaimed(entry)
 		l.Shared = l.Shared || entry.Manager != install && entry.Subresource != "status"
 	}
 	// Only our own annotation counts, or a tenant could keep its rights past its leave.
@@ -127,7 +128,10 @@ func tenantOf(meta *metav1.ObjectMeta) string {
 	if meta.Namespace != "" {
 		return meta.Namespace
 	}
-	if i := slices.IndexFunc(meta.OwnerReferences, isNamespace); i >= 0 {
+	ours := func(owner metav1.OwnerReference) bool {
+		return isNamespace(owner) && string(owner.UID) == meta.Annotations[manifest.UIDAnnotation]
+	}
+	if i := slices.IndexFunc(meta.OwnerReferences, ours); i >= 0 {
 		return meta.OwnerReferences[i].Name
 	}
 	return meta.Labels[manifest.TenantLabel]

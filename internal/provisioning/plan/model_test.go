@@ -1,7 +1,6 @@
 package plan_test
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"testing"
@@ -13,83 +12,6 @@ import (
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
-
-const (
-	addFinalizer    = `metadata: {finalizers: [example.com/cleanup]}`
-	removeFinalizer = `metadata: {finalizers: null}`
-	stripLabel      = `metadata: {labels: {tenantry.io/owner: null}}`
-	addKey          = `data: {theirs: eA==}`
-	mayRecreate     = `, annotations: {tenantry.io/recreate: "true"}`
-	mayNotRecreate  = `, annotations: {tenantry.io/recreate: "false"}`
-)
-
-// A slot is one place in a config: the manifests that may stand there, and the merge
-// patches with which others edit the object. A new annotation needs one more manifest.
-type slot struct {
-	apiVersion string
-	manifests  []string // each begins inside metadata, with the name
-	edits      []string
-}
-
-var slots = map[string]slot{
-	"ConfigMap": {"v1",
-		[]string{`a}, data: {x: "1", z: "2"}`, `a}, data: {x: "2"}`, `b}, data: {x: "1"}`},
-		[]string{addKey, `data: {x: edited}`, `data: {x: null}`}},
-	"Secret": {"v1",
-		[]string{`a}, stringData: {x: "1"}`, `a}, type: example.com/b`, `a` + mayRecreate + `}, type: example.com/c`, `a}, type: kubernetes.io/tls`},
-		[]string{addKey}},
-	"ServiceAccount": {"v1",
-		[]string{`a}, imagePullSecrets: [{name: one}]`, `a}, imagePullSecrets: [{name: two}]`, `a}`},
-		[]string{`imagePullSecrets: [{name: platform}]`, `imagePullSecrets: null`}},
-	"Service": {"v1",
-		[]string{`a}, spec: {selector: {app: a}, ports: [{port: 80}]}`, `a}, spec: {selector: {app: b}, ports: [{port: 81}]}`},
-		[]string{`spec: {selector: {more: x}}`, `spec: {ports: null}`}},
-	"ResourceQuota": {"v1",
-		[]string{`a}, spec: {hard: {cpu: "0.5"}}`, `a}, spec: {hard: {cpu: 2, memory: 1024Mi}}`},
-		[]string{`spec: {hard: {cpu: "100"}}`}},
-	"PersistentVolumeClaim": {"v1",
-		[]string{`a}, spec: {storageClassName: fast}`, `a}, spec: {storageClassName: slow}`, `b}, spec: {storageClassName: fast}`},
-		nil},
-	"PersistentVolume": {"v1",
-		[]string{`a-$(NAMESPACE)}, spec: {capacity: {storage: 1Gi}}`, `b-$(NAMESPACE)}, spec: {capacity: {storage: 2Gi}}`},
-		nil},
-	"NetworkPolicy": {"networking.k8s.io/v1",
-		[]string{`a}, spec: {podSelector: {}}`, `b}, spec: {podSelector: {}}`, `a}, spec: {podSelector: {}, ingress: [{from: [{podSelector: {}}]}]}`},
-		[]string{
-			`spec: {ingress: [{}]}`, `spec: {podSelector: {matchLabels: {app: none}}}`, `spec: {policyTypes: [Egress]}`,
-			`spec: {ingress: [{from: [{podSelector: {}, namespaceSelector: {}}]}]}`,
-		}},
-	"RoleBinding": {"rbac.authorization.k8s.io/v1",
-		[]string{
-			`a}, roleRef: {kind: ClusterRole, name: view}`, `a}, roleRef: {kind: ClusterRole, name: edit}, subjects: [{kind: Group, name: dev}]`,
-			`a` + mayNotRecreate + `}, roleRef: {kind: ClusterRole, name: admin}`, `b}, roleRef: {kind: ClusterRole, name: view}`,
-		},
-		[]string{`subjects: [{kind: User, name: guest}]`}},
-	"ClusterRole": {"rbac.authorization.k8s.io/v1",
-		[]string{`a-$(NAMESPACE)}, rules: [{verbs: [get]}]`, `a-$(NAMESPACE)}`, `b-$(NAMESPACE)}`},
-		[]string{`rules: [{verbs: ["*"]}]`}},
-	"Deployment": {"apps/v1",
-		[]string{
-			`a}, spec: {replicas: 1, selector: {matchLabels: {app: a}}}`, `a}, spec: {selector: {matchLabels: {app: b}}}`,
-			`a}, spec: {selector: {matchLabels: {app: a}}, strategy: {type: Recreate}}`,
-		},
-		[]string{`spec: {replicas: 5}`}},
-	"StatefulSet": {"apps/v1",
-		[]string{statefulSet("", "Delete", "1Gi"), statefulSet("", "Delete", "2Gi"), statefulSet("", "Retain", "1Gi"), statefulSet(mayRecreate, "Retain", "3Gi")},
-		[]string{`spec: {persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}}`}},
-	"Database": {"example.com/v1",
-		[]string{`a}, spec: {engine: postgres, size: 1}`, `a}, spec: {engine: mysql}`, `a` + mayRecreate + `}, spec: {engine: sqlite}`},
-		[]string{`spec: {size: 9}`, `spec: {note: theirs}`}},
-}
-
-func statefulSet(annotations, whenDeleted, size string) string {
-	return fmt.Sprintf(`a%s}, spec: {persistentVolumeClaimRetentionPolicy: {whenDeleted: %s}, volumeClaimTemplates: [{spec: {resources: {requests: {storage: %s}}}}]}`,
-		annotations, whenDeleted, size)
-}
-
-func manifestOf(kind string, variant int) string {
-	return fmt.Sprintf(`{apiVersion: %s, kind: %s, metadata: {name: %s}`, slots[kind].apiVersion, kind, slots[kind].manifests[variant])
-}
 
 var (
 	anyTenant  = rapid.SampledFrom([]string{"one", "two"})
@@ -111,22 +33,34 @@ type model struct {
 func TestProvisioningKeepsItsGuaranteesInAnyOrderOfEvents(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
-		m := &model{world: newWorld(t, "one", "two"), kinds: anyKinds.Draw(t, "kinds")[:3], variants: map[string]int{}}
-		for _, kind := range m.kinds {
-			m.drawVariant(t, kind)
-		}
-		m.file.keep, m.file.maxDeletes = rapid.Bool().Draw(t, "keep"), anyLimit.Draw(t, "limit")
-		m.restart(0).reconcile()
-		t.Repeat(map[string]func(*rapid.T){
-			"":            m.react,
-			"edit object": m.editManifest, "drop object": m.dropManifest, "edit options": m.editOptions,
-			"label": m.label, "delete namespace": func(t *rapid.T) { m.deleteNamespace(anyTenant.Draw(t, "tenant")) },
-			"restart": func(t *rapid.T) { m.restart(anyReplica.Draw(t, "replica")) }, "crash": m.crash, "hand over": m.moveShard,
-			"approve": func(*rapid.T) { m.approve() }, "wait": func(t *rapid.T) { m.now = m.now.Add(anyWait.Draw(t, "for")) },
-			"meddle": m.meddle, "race": m.race, "deny": m.deny,
-		})
+		m := newModel(t)
+		t.Repeat(m.actions())
 		m.converge(t)
 	})
+}
+
+func newModel(t *rapid.T) *model {
+	m := &model{world: newWorld(t, "one", "two"), kinds: anyKinds.Draw(t, "kinds")[:3], variants: map[string]int{}}
+	for _, kind := range m.kinds {
+		m.drawVariant(t, kind)
+	}
+	m.file.keep, m.file.maxDeletes = rapid.Bool().Draw(t, "keep"), anyLimit.Draw(t, "limit")
+	m.furnish("one")
+	m.restart(0).reconcile()
+	return m
+}
+
+func (m *model) actions() map[string]func(*rapid.T) {
+	return map[string]func(*rapid.T){
+		"":            m.react,
+		"edit object": m.editManifest, "drop object": m.dropManifest, "edit options": m.editOptions,
+		"label": m.label, "delete namespace": func(t *rapid.T) { m.deleteNamespace(anyTenant.Draw(t, "tenant")) },
+		"restart": func(t *rapid.T) { m.restart(anyReplica.Draw(t, "replica")) }, "crash": m.crash, "hand over": m.moveShard,
+		"approve": func(*rapid.T) { m.approve() }, "wait": func(t *rapid.T) { m.now = m.now.Add(anyWait.Draw(t, "for")) },
+		"meddle": m.meddle, "race": m.race, "deny": m.deny,
+		"describe": m.describe, "rotate": func(t *rapid.T) { m.source = rapid.SampledFrom(sources).Draw(t, "source") },
+		"furnish": func(t *rapid.T) { m.furnish(anyTenant.Draw(t, "tenant")) },
+	}
 }
 
 // react lets the processes work, though not always, so that events pile up.
@@ -144,13 +78,19 @@ func (m *model) drawVariant(t *rapid.T, kind string) {
 	m.variants[kind] = rapid.IntRange(0, len(slots[kind].manifests)-1).Draw(t, kind)
 }
 
-func (m *model) restart(replica int) *process {
+// written returns the file as it has been edited.
+func (m *model) written() config {
 	m.file.manifests = nil
 	for _, kind := range slices.Sorted(maps.Keys(m.variants)) {
 		m.file.manifests = append(m.file.manifests, manifestOf(kind, m.variants[kind]))
 	}
-	m.t.Logf("replica %d starts with %+v", replica, m.file)
-	return m.start(replica, m.file)
+	m.t.Logf("the file is %+v", m.file)
+	return m.file
+}
+
+func (m *model) restart(replica int) *process {
+	m.t.Logf("replica %d starts", replica)
+	return m.start(replica, m.written())
 }
 
 // rollOut starts the edited file on the replica that has the first tenant. The other may go on with an older one.
@@ -187,6 +127,13 @@ func (m *model) editOptions(t *rapid.T) {
 func (m *model) label(t *rapid.T) {
 	ns := m.namespaces[anyTenant.Draw(t, "tenant")]
 	ns.labelled = !ns.labelled
+}
+
+// describe changes what the config reads of a Namespace.
+func (m *model) describe(t *rapid.T) {
+	ns := m.namespaces[anyTenant.Draw(t, "tenant")]
+	ns.labels = maps.Clone(rapid.SampledFrom([]map[string]string{{}, {"team": "a"}, {"team": "b"}, {"team": "a", "tier": "large"}}).Draw(t, "labels"))
+	ns.annotations = rapid.SampledFrom([]map[string]string{nil, {"note": "007"}, {"note": "$(NAMESPACE)"}}).Draw(t, "annotations")
 }
 
 func (m *model) moveShard(t *rapid.T) {
@@ -238,6 +185,9 @@ func (m *model) race(t *rapid.T) {
 
 func (m *model) tamper(t *rapid.T, at address) {
 	edits := slices.Concat(slots[at.Kind.Kind].edits, []string{"replace", addFinalizer, "delete", stripLabel, removeFinalizer})
+	if at.Kind == manifest.Namespace || at.Name == "default" {
+		edits = slices.Concat(slots[at.Kind.Kind].edits, []string{"delete"})
+	}
 	switch edit := rapid.SampledFrom(edits).Draw(t, at.String()); edit {
 	case "delete":
 		m.delete(at)
@@ -264,13 +214,31 @@ func (w *world) squat(at address, marked bool) {
 	}
 }
 
-// converge ends all trouble, and approves what is held. Then a restart must find nothing to do.
-func (m *model) converge(t *rapid.T) {
+// furnish creates what Kubernetes does for a namespace, where it is missing.
+func (w *world) furnish(tenant string) {
+	for _, text := range []string{
+		`{apiVersion: v1, kind: Namespace, metadata: {name: ` + tenant + `}}`,
+		`{apiVersion: v1, kind: ServiceAccount, metadata: {name: default, namespace: ` + tenant + `}, imagePullSecrets: [{name: platform}]}`,
+	} {
+		obj := parse(text)
+		if at := (address{tenant, plan.Key{Kind: obj.GroupVersionKind().GroupKind(), Name: obj.GetName()}}); w.objects[at] == nil {
+			must(w.put(at, "kubernetes", obj))
+		}
+	}
+}
+
+// calm ends all trouble, and gives one replica every shard.
+func (m *model) calm() {
 	m.beforeWrite, m.replicas[1] = nil, nil
 	clear(m.denied)
 	for _, name := range m.names() {
 		m.handOver(name, 0)
 	}
+}
+
+// converge approves what is held. Then a restart must find nothing to do.
+func (m *model) converge(t *rapid.T) {
+	m.calm()
 	p := m.restart(0)
 	for range 4 {
 		m.noteKept()

@@ -8,6 +8,16 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
+// unclaimed is a field that no object has. It is seized along with the fields of a foreign object,
+// and the apply that follows drops it. If that is refused, the object is thus still not ours.
+var unclaimed = pathOf("metadata", "annotations", unclaimedKey)
+
+const unclaimedKey = "tenantry.io/not-yet-adopted"
+
+func isUnclaimed(entry metav1.ManagedFieldsEntry) bool {
+	return entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:`+unclaimedKey+`"`))
+}
+
 // owners says who has which fields, below one point of an object.
 type owners struct{ ours, others *fieldpath.Set }
 

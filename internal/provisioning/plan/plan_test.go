@@ -2,6 +2,7 @@ package plan_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -47,13 +48,21 @@ func TestEveryEditOfEveryManifestSettles(t *testing.T) {
 	}
 }
 
-func settleAfter(t *testing.T, from, edit, to string) {
+// edited returns a world in which somebody has edited the object of one manifest.
+func edited(t *testing.T, from, edit string) *world {
 	w := newWorld(t, "one")
+	w.furnish("one")
 	w.start(0, config{manifests: []string{from}}).reconcile()
 	for _, at := range w.addresses("one") {
-		w.edit(at, edit)
+		if strings.Contains(from, "kind: "+at.Kind.Kind+",") {
+			w.edit(at, edit)
+		}
 	}
-	p := w.start(0, config{manifests: []string{to}})
+	return w
+}
+
+func settleAfter(t *testing.T, from, edit, to string) {
+	p := edited(t, from, edit).start(0, config{manifests: []string{to}})
 	p.checkSettled("one", p.reconcile()["one"])
 }
 

@@ -107,10 +107,11 @@ func (r *rehearsal) refusal(ctx context.Context, step Step) error {
 			faults = append(faults, field.Invalid(field.NewPath(path), field.OmitValueType{}, "field is immutable"))
 		}
 	}
-	if step.cleared || len(faults) == 0 && (tabled || step.Seize != nil) {
+	if len(faults) == 0 && (tabled || step.cleared) {
 		return nil
 	}
-	if step.Seize == nil { // a dry run cannot follow another
+	// A dry run cannot follow another, so it keeps the fields that are to be seized. What is known of the kind is then surer.
+	if step.Seize == nil || !tabled {
 		if err := r.Rehearse(ctx, step); !apierrors.IsForbidden(err) {
 			return err
 		}

@@ -90,6 +90,8 @@ func vetoRecreate(want *Want, live *Live) string {
 		return "its manifest forbids recreating it; " + ways
 	case live.Keep || want.Template.Keep:
 		return "its manifest says to keep it; " + ways
+	case live.Kept && live.Ours && !live.Labelled:
+		return "it was kept before; " + ways
 	case !live.Ours:
 		return "somebody else made it; " + ways
 	case live.HoldsData:

@@ -27,10 +27,15 @@ import (
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
-// An address names an object by the tenant that it is for, whatever its scope.
+// An address names an object by the tenant that it is for, whatever its scope. Its key is never a patch's.
 type address struct {
 	tenant string
 	plan.Key
+}
+
+func addressOf(tenant string, key plan.Key) address {
+	key.Patch = false
+	return address{tenant, key}
 }
 
 func (a address) String() string { return a.tenant + "/" + a.Key.String() }
@@ -39,8 +44,22 @@ func (a address) String() string { return a.tenant + "/" + a.Key.String() }
 type object struct {
 	*unstructured.Unstructured
 	live    *plan.Live
-	foreign bool // somebody else created it
+	patched *plan.Live // as a patch sees it
+	foreign bool       // somebody else created it, and it has not been adopted
 }
+
+// as returns the object as seen under a key.
+func (o *object) as(key plan.Key) *plan.Live {
+	switch {
+	case o == nil:
+		return nil
+	case key.Patch:
+		return o.patched
+	}
+	return o.live
+}
+
+func managerOf(key plan.Key) string { return plan.MarksOf(installName, key.Patch).Manager }
 
 // A server stores objects as the API server does, with its own field manager.
 type server struct {
@@ -76,17 +95,17 @@ func (s *server) unique() string {
 }
 
 // apply is a forced server-side apply over the version base, or over nothing.
-func (s *server) apply(at address, base *plan.Live, obj *unstructured.Unstructured) (*plan.Live, error) {
+func (s *server) apply(at address, manager string, base *plan.Live, obj *unstructured.Unstructured) (*plan.Live, error) {
 	if err := s.precondition(at, base); err != nil {
 		return nil, err
 	}
-	return s.store(at, s.applied(at, obj), false)
+	return s.store(at, s.applied(at, manager, obj), false)
 }
 
 // applied returns what an apply would store.
-func (s *server) applied(at address, obj *unstructured.Unstructured) *unstructured.Unstructured {
+func (s *server) applied(at address, manager string, obj *unstructured.Unstructured) *unstructured.Unstructured {
 	gvk := obj.GroupVersionKind()
-	return withDefaults(must(fieldManager(gvk).Apply(s.current(at, gvk), obj.DeepCopy(), installName, true)).(*unstructured.Unstructured))
+	return withDefaults(must(fieldManager(gvk).Apply(s.current(at, gvk), obj.DeepCopy(), manager, true)).(*unstructured.Unstructured))
 }
 
 // patch is a JSON merge patch.
@@ -110,7 +129,7 @@ func (s *server) patch(at address, manager string, patch []byte) (*plan.Live, er
 // put is a create or an update.
 func (s *server) put(at address, manager string, obj *unstructured.Unstructured) (*plan.Live, error) {
 	gvk := obj.GroupVersionKind()
-	return s.store(at, must(fieldManager(gvk).Update(s.current(at, gvk), withDefaults(obj), manager)).(*unstructured.Unstructured), manager != installName)
+	return s.store(at, must(fieldManager(gvk).Update(s.current(at, gvk), withDefaults(obj), manager)).(*unstructured.Unstructured), !strings.HasPrefix(manager, installName))
 }
 
 // delete returns the object if finalizers keep it.
@@ -162,8 +181,9 @@ func (s *server) store(at address, obj *unstructured.Unstructured, byOthers bool
 
 func (s *server) save(at address, obj *unstructured.Unstructured, foreign bool) *plan.Live {
 	obj.SetResourceVersion(s.unique())
-	live := must(plan.Observe(installName, at.Key, must(json.Marshal(obj.Object))))
-	s.objects[at] = &object{obj, live, foreign}
+	raw := must(json.Marshal(obj.Object))
+	live := must(plan.Observe(installName, at.Key, raw))
+	s.objects[at] = &object{obj, live, must(plan.Observe(installName, plan.Key{Kind: at.Kind, Patch: true}, raw)), foreign}
 	return live
 }
 

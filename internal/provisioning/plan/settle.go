@@ -193,19 +193,16 @@ func (r *run) learn(ctx context.Context, step Step, causes []metav1.StatusCause,
 			return err
 		}
 	}
-	if _, asked := r.in.obstacles[step.Key]; !asked {
-		var obstacles []string
-		for _, cause := range causes {
-			if cause.Type == metav1.CauseTypeForbidden || strings.HasSuffix(cause.Field, rollingUpdate) {
-				obstacles = append(obstacles, cause.Field)
-			}
-		}
-		r.in.obstacles[step.Key] = obstacles
-		if retry, _ := compare(r.in.Install.Name, step.Want, r.in.Have[step.Key], obstacles); retry.cleared {
+	fields := frozen(step, causes)
+	if r.in.obstacles[step.Key] == nil {
+		r.in.obstacles[step.Key] = obstaclesIn(causes)
+		retry, _ := compare(r.in.Install.Name, step.Want, r.in.Have[step.Key], r.in.obstacles[step.Key])
+		// The fields that the update would have removed afterwards may have been in its way.
+		_, tabled := immutable[step.Kind]
+		if retry.cleared || step.Seize == nil && retry.Seize != nil && (len(fields) == 0 || !tabled) {
 			return nil
 		}
 	}
-	fields := frozen(step, causes)
 	if len(fields) == 0 {
 		return refusal
 	}
@@ -219,6 +216,17 @@ func (r *run) learn(ctx context.Context, step Step, causes []metav1.StatusCause,
 	}
 	r.in.frozen[step.Key] = fields
 	return nil
+}
+
+// obstaclesIn returns the fields that a refusal says must not be there. It never returns nil.
+func obstaclesIn(causes []metav1.StatusCause) []string {
+	obstacles := []string{}
+	for _, cause := range causes {
+		if cause.Type == metav1.CauseTypeForbidden || strings.HasSuffix(cause.Field, rollingUpdate) {
+			obstacles = append(obstacles, cause.Field)
+		}
+	}
+	return obstacles
 }
 
 func (r *run) fail(step Step, err error) {

@@ -46,28 +46,10 @@ type Catalog interface {
 	Source(schema.GroupKind, types.NamespacedName) (map[string]any, error)
 }
 
-// Render returns what a tenant should have, in the order to apply. Of several manifests
-// for one object, the last that matches wins.
+// Render returns what a tenant should have, in the order to apply.
 func (i *Install) Render(tenant Tenant, catalog Catalog) []Want {
 	facts := manifest.Tenant{Name: tenant.Name, Labels: tenant.Labels, Annotations: tenant.Annotations}
-	wants := make([]Want, 0, len(i.Templates))
-	for n := range i.Templates {
-		t := &i.Templates[n]
-		if !t.Applies(facts) {
-			continue
-		}
-		w := Want{Key: Key{t.GVK.GroupKind(), t.Name, t.Mode == manifest.Patch}, Index: n, Template: t}
-		name, err := t.NameFor(facts)
-		w.Err = err
-		if err == nil {
-			w.Name = name
-		}
-		if at := slices.IndexFunc(wants, func(other Want) bool { return other.Kind == w.Kind && other.Name == w.Name }); at >= 0 {
-			wants[at] = w
-		} else {
-			wants = append(wants, w)
-		}
-	}
+	wants := i.choose(facts)
 	for n := range wants {
 		w := &wants[n]
 		if w.Err == nil {
@@ -79,6 +61,44 @@ func (i *Install) Render(tenant Tenant, catalog Catalog) []Want {
 	}
 	slices.SortStableFunc(wants, func(a, b Want) int { return rank(a.Kind) - rank(b.Kind) })
 	return wants
+}
+
+// choose names a tenant's objects. Of several manifests for one object, the last that matches wins.
+func (i *Install) choose(facts manifest.Tenant) []Want {
+	wants := make([]Want, 0, len(i.Templates))
+	for n := range i.Templates {
+		t := &i.Templates[n]
+		if !t.Applies(facts) {
+			continue
+		}
+		w := Want{Key: Key{t.GVK.GroupKind(), t.Name, t.Mode == manifest.Patch}, Index: n, Template: t}
+		if name, err := t.NameFor(facts); err != nil {
+			w.Err = err
+		} else {
+			w.Name = name
+		}
+		switch at := slices.IndexFunc(wants, func(other Want) bool { return other.Kind == w.Kind && other.Name == w.Name }); {
+		case at < 0:
+			wants = append(wants, w)
+		case t.Same(*wants[at].Template):
+			wants[at] = w
+		case len(manifest.Lookups(t.Name)) > 0:
+			wants = append(wants, w.displaced())
+		case len(manifest.Lookups(wants[at].Template.Name)) > 0:
+			wants[at] = wants[at].displaced()
+			wants = append(wants, w)
+		default:
+			wants[at] = w
+		}
+	}
+	return wants
+}
+
+// displaced fails an object whose name is taken, or whoever may edit a Namespace could replace any other.
+func (w Want) displaced() Want {
+	w.Err = fmt.Errorf("its variables give it the name %q, which another manifest has", w.Name)
+	w.Name = w.Template.Name
+	return w
 }
 
 // rank puts the Namespace's labels first, since they decide what it admits, and roles before

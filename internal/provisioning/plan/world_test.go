@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -40,6 +41,7 @@ type world struct {
 	t          tester
 	namespaces map[string]*namespace
 	record     map[string]string // all that outlasts a process
+	source     map[string]any    // the content of what is copied; nil while it is missing
 	replicas   [2]*process       // nil while one is down
 
 	// beforeWrite, if set, runs between a plan and its step. An error takes the step's place.
@@ -51,11 +53,13 @@ type namespace struct {
 	uid      types.UID
 	labelled bool
 	replica  int // that owns its shard
+
+	labels, annotations map[string]string // that the config may read
 }
 
 // A config is the file that a process starts with.
 type config struct {
-	manifests  []string // in YAML
+	manifests  []string // in YAML, one to a line
 	inverted   bool     // the selector picks the namespaces without the label
 	keep       bool
 	maxDeletes int
@@ -86,8 +90,8 @@ type member struct {
 func newWorld(t tester, names ...string) *world {
 	w := &world{
 		server: server{now: epoch, objects: map[address]*object{}, denied: map[string]denial{}},
-		ledger: ledger{kept: map[types.UID]bool{}},
-		t:      t, namespaces: map[string]*namespace{}, record: emptyRecord(),
+		ledger: ledger{kept: map[types.UID]bool{}, promised: map[types.UID]bool{}, condemned: map[types.UID]bool{}},
+		t:      t, namespaces: map[string]*namespace{}, record: emptyRecord(), source: sources[0],
 	}
 	for _, name := range names {
 		w.createNamespace(name).labelled = true
@@ -102,7 +106,7 @@ func emptyRecord() map[string]string {
 }
 
 func (w *world) createNamespace(name string) *namespace {
-	w.namespaces[name] = &namespace{uid: types.UID("uid-" + w.unique())}
+	w.namespaces[name] = &namespace{uid: types.UID("uid-" + w.unique()), labels: map[string]string{"team": "a"}, annotations: map[string]string{}}
 	return w.namespaces[name]
 }
 
@@ -120,7 +124,7 @@ func (w *world) deleteNamespace(name string) {
 		if collected {
 			w.checkCollected(at)
 		}
-		if collected || obj.GetNamespace() != "" {
+		if collected || obj.GetNamespace() != "" || at.Kind == manifest.Namespace {
 			delete(w.objects, at)
 		}
 	}
@@ -171,34 +175,48 @@ func (w *world) approve() {
 	r.Store(w.record)
 }
 
-// start replaces a replica with a new process.
-func (w *world) start(replica int, c config) *process {
+func (w *world) newProcess(replica int, c config) *process {
 	p := &process{world: w, config: c, replica: replica, install: compile(c), members: map[string]*member{}, settled: map[address]*plan.Live{}}
 	p.gate = plan.Gate{Config: p.install.Config("", []string{fmt.Sprint(c.inverted)}, c.maxDeletes), Empty: len(c.manifests) == 0, Force: c.force}
+	return p
+}
+
+// start replaces a replica with a new process.
+func (w *world) start(replica int, c config) *process {
+	p := w.newProcess(replica, c)
 	w.replicas[replica] = p
 	require.NoError(w.t, p.sync(nil), "the process that started last is the newest")
 	return p
 }
 
 func compile(c config) *plan.Install {
-	objects := make([]*unstructured.Unstructured, len(c.manifests))
-	for i, text := range c.manifests {
-		objects[i] = &unstructured.Unstructured{}
-		must(0, yaml.Unmarshal([]byte(text), &objects[i].Object))
+	var objects []*unstructured.Unstructured
+	for text := range strings.Lines(strings.Join(c.manifests, "\n")) {
+		objects = append(objects, parse(text))
 	}
 	return must(plan.Compile(installName, "tenant", objects, c.keep))
+}
+
+func parse(text string) *unstructured.Unstructured {
+	obj := &unstructured.Unstructured{}
+	must(0, yaml.Unmarshal([]byte(text), &obj.Object))
+	return obj
 }
 
 func (p *process) selects(name string) bool { return p.namespaces[name].labelled != p.inverted }
 
 func (p *process) wants(name string) []plan.Want {
-	return p.install.Render(plan.Tenant{Name: name, UID: p.namespaces[name].uid}, p.world)
+	ns := p.namespaces[name]
+	return p.install.Render(plan.Tenant{Name: name, UID: ns.uid, Labels: ns.labels, Annotations: ns.annotations}, p.world)
 }
 
 func (w *world) Namespaced(kind schema.GroupKind) bool { return !manifest.ClusterScoped(kind) }
 
 func (w *world) Source(schema.GroupKind, types.NamespacedName) (map[string]any, error) {
-	return nil, errors.New("the source does not exist")
+	if w.source == nil {
+		return nil, errors.New("the source does not exist")
+	}
+	return w.source, nil
 }
 
 // sync reads the record, lets edit change it unless a newer config has taken over, and stores it.
@@ -220,10 +238,19 @@ func (p *process) sync(edit func(*plan.Record)) error {
 
 func watched(live *plan.Live) bool { return live.Ours && live.Labelled }
 
+// pending reports whether a watch shows something of the object that takes a step once it is not wanted.
+func (o *object) pending() bool {
+	return watched(o.live) && o.live.Pending() || watched(o.patched) && o.patched.Pending()
+}
+
+func (w *world) hasPending(name string) bool {
+	return slices.ContainsFunc(w.addresses(name), func(at address) bool { return w.objects[at].pending() })
+}
+
 func (p *process) census() plan.Census {
 	counts := map[string]int{}
 	for at, obj := range p.objects {
-		if watched(obj.live) && obj.live.Pending() && !manifest.HoldsData(at.Kind) {
+		if obj.pending() && !manifest.HoldsData(at.Kind) {
 			counts[at.tenant]++
 		}
 	}
@@ -244,12 +271,11 @@ func (p *process) reconcile() map[string]plan.Outcome {
 	surveys := r.Keeping
 	for _, name := range p.names() {
 		m, listed := p.members[name], r.Held[name].Count+r.Approved[name] > 0
-		pending := slices.ContainsFunc(p.addresses(name), func(at address) bool { return watched(p.objects[at].live) && p.objects[at].live.Pending() })
 		switch {
 		case p.namespaces[name].replica != p.replica:
 		case p.selects(name):
 			outcomes[name] = p.settle(name, plan.Staying)
-		case pending || listed || m != nil && !m.leaving:
+		case p.hasPending(name) || listed || m != nil && !m.leaving:
 			strays = append(strays, name)
 			surveys = surveys || m == nil && !listed
 		default:
@@ -278,15 +304,17 @@ func (p *process) input(name string, situation plan.Situation) *plan.Input {
 		Install: p.install, Tenant: name, Situation: situation, Keep: m.unseen && p.stored().Keeping,
 		Want: p.wants(name), Have: map[plan.Key]*plan.Live{}, Known: m.known, Since: m.since, Now: p.now,
 	}
+	if m.unseen {
+		in.Want = p.install.Render(plan.Tenant{Name: name}, p.world) // a sweep does not read the Namespace
+	}
 	for _, at := range p.addresses(name) {
-		live, wanted := p.objects[at].live, wantOf(in.Want, at.Key) != nil
-		if settled := p.settled[at]; settled != nil && settled.ResourceVersion == live.ResourceVersion && watched(live) {
-			live = settled
-		}
-		// What the watch misses is looked for by name.
-		_, known := m.known[at.Key]
-		if watched(live) || leaving && !in.Keep && !p.keep && (known || wanted) || situation == plan.Staying && known && !wanted {
-			in.Have[at.Key] = live
+		for _, live := range []*plan.Live{p.objects[at].live, p.objects[at].patched} {
+			if settled := p.settled[address{name, live.Key}]; settled != nil && settled.ResourceVersion == live.ResourceVersion {
+				live = settled
+			}
+			if watched(live) {
+				in.Have[live.Key] = live
+			}
 		}
 	}
 	return in
@@ -316,10 +344,12 @@ type cluster struct {
 }
 
 func (c *cluster) Read(_ context.Context, key plan.Key) (*plan.Live, error) {
-	if obj := c.objects[address{c.in.Tenant, key}]; obj != nil {
-		return obj.live, nil
-	}
-	return nil, nil
+	return c.objects[addressOf(c.in.Tenant, key)].as(key), nil
+}
+
+func (c *cluster) Rehearse(_ context.Context, step plan.Step) error {
+	at := addressOf(c.in.Tenant, step.Key)
+	return validate(at, c.objects[at], c.applied(at, managerOf(step.Key), step.Object))
 }
 
 func (c *cluster) Try(_ context.Context, step plan.Step) (err error) {
@@ -338,7 +368,7 @@ func (c *cluster) Admit(_ context.Context, ready []plan.Step, later int) ([]plan
 }
 
 func (c *cluster) Do(_ context.Context, step plan.Step) (*plan.Live, error) {
-	at := address{c.in.Tenant, step.Key}
+	at := addressOf(c.in.Tenant, step.Key)
 	if c.beforeWrite != nil {
 		if err := c.beforeWrite(at); err != nil {
 			return nil, err
@@ -348,14 +378,14 @@ func (c *cluster) Do(_ context.Context, step plan.Step) (*plan.Live, error) {
 	if old == nil && step.Op != plan.Create && step.Op != plan.Update {
 		return nil, nil
 	}
-	live, err := c.send(at, step)
+	_, err := c.send(at, step)
 	c.t.Logf("replica %d: %s %s, since %s: %v", c.replica, step.Op, at, step.Reason, err)
 	if err != nil {
 		return nil, err
 	}
 	c.writes = append(c.writes, fmt.Sprint(step.Op, " ", at))
 	c.checkWrite(at, step, old)
-	return live, nil
+	return c.objects[at].as(step.Key), nil
 }
 
 func (c *cluster) send(at address, step plan.Step) (live *plan.Live, err error) {
@@ -368,9 +398,13 @@ func (c *cluster) send(at address, step plan.Step) (live *plan.Live, err error) 
 				return nil, err
 			}
 		}
-		return c.apply(at, base, step.Object)
+		return c.apply(at, managerOf(step.Key), base, step.Object)
 	case plan.Release:
-		return c.patch(at, installName, step.MergePatch)
+		if step.Object == nil {
+			return c.patch(at, managerOf(step.Key), step.MergePatch)
+		}
+		step.Object.SetAPIVersion(c.objects[at].GetAPIVersion())
+		return c.apply(at, managerOf(step.Key), step.Live, step.Object)
 	case plan.Delete, plan.Recreate:
 		if err := c.precondition(at, step.Live); err != nil {
 			return nil, err

@@ -3,6 +3,7 @@ package provision
 import (
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -51,3 +52,17 @@ func withoutSecrets(step plan.Step, err error) error {
 
 // shortestSecret keeps a value such as "1" from blotting out the whole message.
 const shortestSecret = 4
+
+// nameMissingBind puts the one right that would do in place of the server's list of every rule of a bound role.
+func nameMissingBind(want *unstructured.Unstructured, err error) error {
+	refusal, ok := errors.AsType[*apierrors.StatusError](err)
+	role, binds, _ := unstructured.NestedStringMap(want.Object, "roleRef")
+	if !ok || !binds || !apierrors.IsForbidden(err) {
+		return err
+	}
+	short := *refusal
+	if short.ErrStatus.Message, _, ok = strings.Cut(refusal.ErrStatus.Message, ":\n"); !ok {
+		return err
+	}
+	return fmt.Errorf("it needs the right to bind %s %s: %w", role["kind"], role["name"], &short)
+}
