@@ -83,7 +83,8 @@ func (w *world) preview(c config) (listed, held []string) {
 	preview := plan.NewPreview(p.gate, w.stored(), p.census(), w.now)
 	for _, situation := range []plan.Situation{plan.Staying, plan.Left} {
 		for _, name := range w.names() {
-			if p.selects(name) != (situation == plan.Staying) || situation == plan.Left && !w.hasPending(name) {
+			onRecord := w.stored().Held[name].Count+w.stored().Approved[name] > 0
+			if p.selects(name) != (situation == plan.Staying) || situation == plan.Left && !w.hasPending(name) && !onRecord {
 				continue
 			}
 			in := p.input(name, situation)
