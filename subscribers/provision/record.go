@@ -38,6 +38,7 @@ type record struct {
 	// Used by the loop alone.
 	claim    plan.Claim
 	version  string // of the ConfigMap that last came from
+	chosen   string // the selector that the gate's config was made from
 	failures int    // in a row
 	reported string
 
@@ -45,7 +46,8 @@ type record struct {
 	last       *plan.Record // replaced, never changed
 	readAt     time.Time
 	superseded bool
-	err        error // why tenants may not go on yet
+	selector   string // that last has been judged for
+	err        error  // why tenants may not go on yet
 }
 
 // An ask is a change that waits for the next sync. edit may be nil, and may be called several times.
@@ -70,7 +72,7 @@ func editionOf(r *plan.Record) edition {
 func newRecord(p *provisioner, namespace string) *record {
 	return &record{
 		p: p, namespace: namespace, name: manifest.RecordName(p.install.Name),
-		asks: make(chan ask), settled: make(chan struct{}), last: &plan.Record{},
+		asks: make(chan ask), settled: make(chan struct{}), last: &plan.Record{}, chosen: p.manager.Options().Selector,
 	}
 }
 
@@ -83,9 +85,21 @@ func (r *record) await(ctx context.Context) error {
 	case <-ctx.Done():
 		return fmt.Errorf("ConfigMap %s has not been read: %w", r, context.Cause(ctx))
 	}
+	selector := r.p.manager.Options().Selector
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.err
+	err, judged := r.err, r.selector == selector
+	r.mu.Unlock()
+	if err != nil || judged {
+		return err
+	}
+	// The tenants that a new selector sends away are judged before any that it brings is provisioned.
+	if c := manifest.CheckSet(r.p.install.Templates, selector); c != nil {
+		return fmt.Errorf("the new selector does not go with the objects: %s", c.Describe(func(i int) string { return fmt.Sprint("at index ", i) }))
+	}
+	if err := r.change(ctx, nil); !errors.Is(err, plan.ErrStop) {
+		return err
+	}
+	return nil
 }
 
 func (r *record) latest() *plan.Record {

@@ -148,6 +148,11 @@ type revision struct {
 }
 
 func (r *record) prepare(ctx context.Context, base *plan.Record, asks []ask) (draft, error) {
+	if o := r.p.manager.Options(); o.Selector != r.chosen {
+		// Another selector is another config, and the newest.
+		r.p.gate.Config = r.p.install.Config(o.Selector, o.Namespaces, r.p.gate.Config.MaxDeletes)
+		r.chosen, r.claim = o.Selector, plan.Claim{}
+	}
 	d, config := draft{r: r, base: base, asks: asks}, r.p.gate.Config
 	wins := r.claim.Wins(base, config, time.Now())
 	if wins || base.Config == config {
@@ -185,7 +190,7 @@ func (r *record) publish(next revision, readAt time.Time) {
 	r.mu.Lock()
 	turned := superseded != r.superseded
 	news := turned || !r.readAt.IsZero() && editionOf(next.record) != editionOf(r.last)
-	r.last, r.readAt, r.superseded = next.record, readAt, superseded
+	r.last, r.readAt, r.superseded, r.selector = next.record, readAt, superseded, r.chosen
 	r.mu.Unlock()
 
 	// A replica that owns a shard has nobody to fight over its conditions.

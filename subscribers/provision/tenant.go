@@ -122,6 +122,7 @@ func (p *provisioner) settle(ctx context.Context, in *plan.Input, generation uin
 	if approved := p.record.latest().ApprovedAt; approved.After(in.Since) {
 		in.Since = approved
 	}
+	w.unseen = w.unseen || p.record.latest().Held[in.Tenant].Cause == plan.LargeSweep && in.Situation == plan.Left // as after SetSelector
 	in.Held, w.joining = p.gate.holds(in.Tenant), len(in.Have) == 0
 	outcome := plan.Settle(ctx, in, w)
 	outcome.Problems = append(problems, outcome.Problems...)
