@@ -9,6 +9,8 @@ import (
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenantry/tenantry"
@@ -72,4 +74,59 @@ func ExampleReconciler() {
 	if err := ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(ctrlcache.Reconciler(read)); err != nil {
 		log.Fatal(err)
 	}
+}
+
+// Every replica reconciles the tenants that it owns.
+func ExampleBind() {
+	config, own := ctrl.GetConfigOrDie(), "sites-system"
+	mgr, err := ctrl.NewManager(config, ctrl.Options{
+		NewCache: ctrlcache.New(tenantry.Options{
+			Name: "sites", Selector: "example.com/sites=true", Coordination: &tenantry.Coordination{Namespace: own},
+		}),
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	reconciler := reconcile.Func(func(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+		return ctrl.Result{}, client.IgnoreNotFound(mgr.GetClient().Get(ctx, request.NamespacedName, &corev1.ConfigMap{}))
+	})
+	err = ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).
+		WithOptions(ctrlcache.ControllerOptions(mgr)).
+		Complete(ctrlcache.Bind(mgr, reconciler))
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// The operator's finalizer comes off the objects of a namespace that stops being a tenant.
+func ExampleLastCall() {
+	mgr, err := managerAfter(ctrl.GetConfigOrDie())
+	if err != nil {
+		log.Fatal(err)
+	}
+	var reconciler reconcile.Reconciler // which adds the finalizer
+	letGo := ctrlcache.LastCall(&corev1.ConfigMap{}, func(ctx context.Context, object *corev1.ConfigMap) error {
+		if !controllerutil.RemoveFinalizer(object, "example.com/clean-up") {
+			return nil
+		}
+		return mgr.GetClient().Update(ctx, object)
+	})
+	err = ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(ctrlcache.Bind(mgr, reconciler, letGo))
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// A webhook may be asked about the tenant of any replica.
+func ExampleAnyTenant() {
+	mgr, err := managerAfter(ctrl.GetConfigOrDie())
+	if err != nil {
+		log.Fatal(err)
+	}
+	ctx := context.Background()
+	reader, err := ctrlcache.AnyTenant(mgr)
+	if err == nil {
+		err = reader.Get(ctx, client.ObjectKey{Namespace: "team-a", Name: "settings"}, &corev1.ConfigMap{})
+	}
+	log.Print(err)
 }

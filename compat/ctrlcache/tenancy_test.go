@@ -179,7 +179,7 @@ func TestOtherCachesAreRefused(t *testing.T) {
 	assert.ErrorContains(t, changes.Start(t.Context(), nil), "set the manager's NewCache to ctrlcache.New")
 }
 
-func TestReconcilerDropsLeaversAndRequeuesTheUnsynced(t *testing.T) {
+func TestReconcilerRequeuesTheUnsyncedAndPassesOnTheRest(t *testing.T) {
 	t.Parallel()
 	own := ctrl.Result{RequeueAfter: -1}
 	wrapped := func(err error) (ctrl.Result, error) {
@@ -187,13 +187,10 @@ func TestReconcilerDropsLeaversAndRequeuesTheUnsynced(t *testing.T) {
 		return ctrlcache.Reconciler(inner).Reconcile(t.Context(), ctrl.Request{})
 	}
 
-	result, err := wrapped(fmt.Errorf("get: %w", tenantry.ErrNotTenant))
-	assert.NoError(t, err)
-	assert.Zero(t, result)
-	result, err = wrapped(fmt.Errorf("get: %w", tenantry.ErrNotSynced))
+	result, err := wrapped(fmt.Errorf("get: %w", tenantry.ErrNotSynced))
 	assert.NoError(t, err)
 	assert.Positive(t, result.RequeueAfter)
-	for _, other := range []error{nil, apierrors.NewBadRequest("no")} {
+	for _, other := range []error{nil, apierrors.NewBadRequest("no"), tenantry.ErrNotTenant} {
 		result, err = wrapped(other)
 		assert.Equal(t, other, err)
 		assert.Equal(t, own, result)
