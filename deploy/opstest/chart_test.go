@@ -203,6 +203,11 @@ func TestFilesKeepTheirTextAndOrderAndRollThePods(t *testing.T) {
 	first := checksum(quota, "files.a.yaml")
 	assert.Equal(t, first, checksum(quota, `files.a\.yaml`))
 	assert.NotEqual(t, first, checksum(strings.Replace(quota, "10", "20", 1), "files.a.yaml"))
+
+	const secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: key}\nstringData: {password: %s}\n"
+	one, other := checksum(fmt.Sprintf(secret, "one"), "files.a.yaml"), checksum(fmt.Sprintf(secret, "other"), "files.a.yaml")
+	assert.NotEqual(t, one, other)
+	assert.Equal(t, one[:64], other[:64], "no more than a byte depends on the password")
 }
 
 func TestChartPassesMaxDeletesOn(t *testing.T) {

@@ -90,12 +90,23 @@ labels:
 {{- toYaml $config }}
 {{- end }}
 
+{{/* With a Secret in the config, a whole checksum would let a reader of Pods confirm a guess at it.
+One byte of it goes with a checksum of the rest, and with the revision, which rolls the Pods at every upgrade. */}}
 {{- define "tenantry.checksum" -}}
 {{- $text := include "tenantry.config" . }}
 {{- range include "tenantry.files" . | fromJson }}
   {{- $text = print $text (sha256sum .) }}
 {{- end }}
-{{- sha256sum $text }}
+{{- if include "tenantry.configIsSecret" . }}
+  {{- $config := include "tenantry.config" . | fromYaml }}
+  {{- $public := list (omit $config "provision") (omit $config.provision "objects") }}
+  {{- range (include "tenantry.objects" . | fromJson).all }}
+    {{- $public = append $public (ternary (omit . "data" "stringData") . (eq (toString .kind) "Secret")) }}
+  {{- end }}
+  {{- printf "%s-%s-%d" (toJson $public | sha256sum) (sha256sum $text | trunc 2) (int .Release.Revision) }}
+{{- else }}
+  {{- sha256sum $text }}
+{{- end }}
 {{- end }}
 
 {{- define "tenantry.configIsSecret" -}}
