@@ -175,9 +175,9 @@ func TestUpgradeTakesOnlyOurOwnerReferencesOffWhatMustStay(t *testing.T) {
 
 // addOwner gives a cluster-scoped object a second owner, as another controller would.
 func (in *install) addOwner(k kind, name string) metav1.OwnerReference {
-	role, err := in.env.Admin.RbacV1().ClusterRoles().Get(in.Context(), "view", metav1.GetOptions{})
+	other, err := in.env.Admin.CoreV1().Namespaces().Get(in.Context(), metav1.NamespaceDefault, metav1.GetOptions{})
 	require.NoError(in, err)
-	owner := metav1.OwnerReference{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: "ClusterRole", Name: role.Name, UID: role.UID}
+	owner := metav1.OwnerReference{APIVersion: "v1", Kind: "Namespace", Name: other.Name, UID: other.UID}
 	object, err := in.env.Dynamic.Resource(k.resource).Get(in.Context(), name, metav1.GetOptions{})
 	require.NoError(in, err)
 	object.SetOwnerReferences(append(object.GetOwnerReferences(), owner))
