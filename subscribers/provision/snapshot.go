@@ -117,7 +117,7 @@ func (s *snapshot) readTenants(ctx context.Context) (err error) {
 
 // namespaces returns the tenants, and the other namespaces that have objects of ours.
 func (s *snapshot) namespaces() []string {
-	names := slices.Collect(maps.Keys(s.tenants))
+	names := slices.AppendSeq(slices.Collect(maps.Keys(s.tenants)), maps.Keys(s.stored.Held))
 	for _, k := range s.kinds.all() {
 		names = slices.AppendSeq(names, maps.Keys(k.view.counts()))
 	}
