@@ -39,6 +39,8 @@ type Options struct {
 	// DefaultAccounts has the controller manager give each namespace its "default"
 	// ServiceAccount. It implies ControllerManager.
 	DefaultAccounts bool
+	// RequestTimeout replaces the API server's own, of a minute.
+	RequestTimeout time.Duration
 	// Progress is told about slow steps.
 	Progress io.Writer
 }
@@ -55,6 +57,7 @@ func (o Options) withDefaults() Options {
 // A Cluster is a running control plane. It has no nodes, so Pods stay Pending.
 type Cluster struct {
 	binaries    string
+	timeout     time.Duration // of a request
 	group       *group
 	authority   *authority
 	address     string // of the API server
@@ -76,7 +79,7 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	}
 	const attempts = 3
 	for attempt := 1; ; attempt++ {
-		c := &Cluster{binaries: binaries}
+		c := &Cluster{binaries: binaries, timeout: cmp.Or(opts.RequestTimeout, time.Minute)}
 		if c.group, err = newGroup(); err != nil {
 			return nil, fmt.Errorf("cannot start the local cluster: %w", err)
 		}
@@ -241,6 +244,7 @@ func (c *Cluster) spawnAPIServer() (*Process, error) {
 		"--tls-private-key-file="+c.group.path("server.key"),
 		"--client-ca-file="+c.group.path("ca.crt"),
 		"--authorization-mode=RBAC",
+		"--request-timeout="+c.timeout.String(),
 		"--service-account-issuer=https://"+c.address,
 		"--service-account-key-file="+c.group.path("tokens.key"),
 		"--service-account-signing-key-file="+c.group.path("tokens.key"),

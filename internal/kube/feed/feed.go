@@ -46,6 +46,9 @@ var (
 
 // Feed keeps a sink equal to the server.
 type Feed struct {
+	// OnBookmark, if set before Run, is told of each bookmark, in order with the sink's events.
+	OnBookmark func(resourceVersion []byte)
+
 	env   *Env
 	query Query
 	sink  Sink
@@ -164,9 +167,9 @@ func (f *Feed) load(ctx context.Context, floor uint64) error {
 	if f.ready {
 		f.env.Metrics.Relists.WithLabelValues(f.query.Source).Inc()
 	}
-	err := f.env.list(ctx, &f.query, floor, f.retry.patience(), feedLoad{f.sink.Load(), f})
+	err := f.env.list(ctx, &f.query, floor, &f.retry, feedLoad{f.sink.Load(), f})
 	if errors.Is(err, errBehind) {
-		err = f.env.list(ctx, &f.query, 0, f.retry.patience(), feedLoad{f.sink.Load(), f})
+		err = f.env.list(ctx, &f.query, 0, &f.retry, feedLoad{f.sink.Load(), f})
 	}
 	return err
 }
@@ -215,6 +218,8 @@ func (f *Feed) follow(s *stream) error {
 		f.resourceVersion = append(f.resourceVersion[:0], o.ResourceVersion...)
 		if kind != watch.Bookmark {
 			f.sink.Event(kind == watch.Deleted, o)
+		} else if f.OnBookmark != nil {
+			f.OnBookmark(o.ResourceVersion)
 		}
 	}))
 	f.downSince.Store(time.Now().UnixNano())
@@ -223,7 +228,7 @@ func (f *Feed) follow(s *stream) error {
 	f.mu.Unlock()
 	healthy := progressed || time.Since(start) >= time.Second
 	if healthy {
-		f.retry = Retry{}
+		f.retry = Retry{pageSize: f.retry.pageSize}
 	}
 	switch {
 	case errors.Is(err, errReload), errors.Is(err, ErrStalled):

@@ -135,29 +135,6 @@ func (e *Env) gated(ctx context.Context, class resync.Class, load func() error) 
 	return load()
 }
 
-// list sends one LIST: a streaming list would make the server walk every namespace.
-// It is consistent if floor is 0. Otherwise it reads the server's cache, and fails with
-// errBehind if that is older than floor.
-func (e *Env) list(ctx context.Context, q *Query, floor uint64, patience time.Duration, load Load) error {
-	params, sent := url.Values{}, e.witnesses.now()
-	if floor > 0 {
-		params.Set("resourceVersion", "0")
-	}
-	s, err := e.open(ctx, q.request(true, params), patience)
-	if err != nil {
-		return q.failed("list", err)
-	}
-	resourceVersion, err := wire.ReadList(s.format, s, load.Add)
-	if err := s.close(err); err != nil {
-		return q.failed("list", err)
-	}
-	if err := e.witnesses.check(q.Resource.GroupResource(), sent, floor, resourceVersion); err != nil {
-		return err
-	}
-	load.Commit(resourceVersion)
-	return nil
-}
-
 func (e *Env) watch(ctx context.Context, q *Query, resourceVersion string, patience time.Duration) (*stream, error) {
 	s, err := e.open(ctx, q.request(false, url.Values{
 		"watch":               {"true"},
@@ -176,5 +153,5 @@ func (e *Env) watch(ctx context.Context, q *Query, resourceVersion string, patie
 // List makes one attempt at a load outside any feed. begin is called once the
 // load has a slot, just before the request is sent.
 func (e *Env) List(ctx context.Context, q Query, retry *Retry, begin func() Load) error {
-	return e.gated(ctx, retry.class(), func() error { return e.list(ctx, &q, 0, retry.patience(), begin()) })
+	return e.gated(ctx, retry.class(), func() error { return e.list(ctx, &q, 0, retry, begin()) })
 }

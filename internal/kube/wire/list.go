@@ -13,6 +13,15 @@ import (
 // resourceVersion. It holds one item at a time. A list that is cut short is an
 // error, so a partial view is never taken for the whole.
 func ReadList(format Format, body io.Reader, visit func(*Object)) (resourceVersion string, err error) {
+	resourceVersion, next, err := ReadPage(format, body, visit)
+	if next != "" {
+		return "", fmt.Errorf("%w: one page in place of the whole list", ErrMalformed)
+	}
+	return resourceVersion, err
+}
+
+// ReadPage is ReadList for a LIST with a limit. next continues it, and is empty after the last page.
+func ReadPage(format Format, body io.Reader, visit func(*Object)) (resourceVersion, next string, err error) {
 	r := listReader{buffer: buffer{from: body}, format: format, visit: visit}
 	defer r.release()
 	if format == Protobuf {
@@ -22,15 +31,13 @@ func ReadList(format Format, body io.Reader, visit func(*Object)) (resourceVersi
 	}
 	switch {
 	case err != nil:
-		return "", err
+		return "", "", err
 	case r.meta.ResourceVersion == "":
-		return "", fmt.Errorf("%w: a list without a resourceVersion", ErrMalformed)
-	case r.meta.Continue != "":
-		return "", fmt.Errorf("%w: one page in place of the whole list", ErrMalformed)
+		return "", "", fmt.Errorf("%w: a list without a resourceVersion", ErrMalformed)
 	}
 	// Reading to the end lets an HTTP/1 connection be used again.
 	_, _ = io.CopyN(io.Discard, body, blockSize)
-	return r.meta.ResourceVersion, nil
+	return r.meta.ResourceVersion, r.meta.Continue, nil
 }
 
 type listReader struct {

@@ -59,7 +59,7 @@ func (s suite) Run() int {
 func Shared(t testing.TB) *Env {
 	t.Helper()
 	require.True(t, shared.managed, "clustertest.Shared needs a TestMain that calls clustertest.Main")
-	shared.once.Do(func() { shared.env, shared.err = start(context.Background()) })
+	shared.once.Do(func() { shared.env, shared.err = start(context.Background(), localcluster.Options{ControllerManager: true}) })
 	require.NoError(t, shared.err)
 	return shared.env
 }
@@ -67,14 +67,21 @@ func Shared(t testing.TB) *Env {
 // Own returns a cluster for this test alone, which may therefore kill the API server.
 func Own(t testing.TB) *Env {
 	t.Helper()
-	env, err := start(t.Context())
+	return OwnWith(t, localcluster.Options{ControllerManager: true})
+}
+
+// OwnWith is Own for a cluster with other options.
+func OwnWith(t testing.TB, opts localcluster.Options) *Env {
+	t.Helper()
+	env, err := start(t.Context(), opts)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, env.Cluster.Stop()) })
 	return env
 }
 
-func start(ctx context.Context) (*Env, error) {
-	cluster, err := localcluster.Start(ctx, localcluster.Options{ControllerManager: true, Progress: os.Stderr})
+func start(ctx context.Context, opts localcluster.Options) (*Env, error) {
+	opts.Progress = os.Stderr
+	cluster, err := localcluster.Start(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
