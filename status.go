@@ -43,6 +43,9 @@ type PartStatus = shard.PartStatus
 // Active reports whether the namespace is an active tenant of this process.
 func (m *Manager) Active(namespace string) bool { return m.table.Active(namespace) }
 
+// Tenants names the active tenants of this process, in no order. It is much quicker than Snapshot.
+func (m *Manager) Tenants() []string { return m.table.ActiveNames() }
+
 // Snapshot describes the tenants of this process, in order of name.
 func (m *Manager) Snapshot() []TenantStatus { return m.table.Snapshot() }
 

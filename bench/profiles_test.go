@@ -200,14 +200,19 @@ func BenchmarkReadsDuringChurn(b *testing.B) {
 }
 
 // An op is one Snapshot, during the same churn.
-func BenchmarkSnapshotDuringChurn(b *testing.B) {
+func BenchmarkSnapshotDuringChurn(b *testing.B) { listDuringChurn(b, subject.snapshot) }
+
+// An op is one list of the tenants' names, during the same churn.
+func BenchmarkNamesDuringChurn(b *testing.B) { listDuringChurn(b, subject.names) }
+
+func listDuringChurn(b *testing.B, list func(subject) int) {
 	profile(b, func(w *world) {
 		c, p := newChurner(w)
 		s, report := w.start(p)
 		defer c.churnBehind(s)()
 		for w.Loop() {
 			start := time.Now()
-			if extra := s.snapshot() - len(w.tenants); extra != 0 && extra != 1 {
+			if extra := list(s) - len(w.tenants); extra != 0 && extra != 1 {
 				w.Fatalf("a snapshot has %d tenants too many", extra)
 			}
 			w.observe(time.Since(start))

@@ -48,6 +48,7 @@ type subject interface {
 	Active(tenant string) bool
 	get(tenant, name string) (*corev1.ConfigMap, error)
 	snapshot() (tenants int)
+	names() (tenants int)
 	stop()
 }
 
@@ -62,6 +63,7 @@ type ours struct {
 
 func (o *ours) get(tenant, name string) (*corev1.ConfigMap, error) { return o.view.Get(tenant, name) }
 func (o *ours) snapshot() int                                      { return len(o.Snapshot()) }
+func (o *ours) names() int                                         { return len(o.Tenants()) }
 func (o *ours) stop()                                              { o.end() }
 
 func sharded(shards int) design {
@@ -209,6 +211,8 @@ func (a *audited) snapshot() int {
 	defer a.mu.RUnlock()
 	return len(slices.Sorted(maps.Keys(a.tenants)))
 }
+
+func (a *audited) names() int { return a.snapshot() }
 
 func (a *audited) stop() {
 	a.end()

@@ -184,6 +184,21 @@ func (t *Table) Active(namespace string) bool {
 	return m != nil && m.phase == Active && m.exit == nil
 }
 
+// ActiveNames returns the names of the active tenants.
+func (t *Table) ActiveNames() (names []string) {
+	for i, s := range t.shards {
+		s.mu.RLock()
+		names = slices.Grow(names, len(s.members)*(len(t.shards)-i)) // the shards are about equal
+		for name, m := range s.members {
+			if m.phase == Active && m.exit == nil {
+				names = append(names, name)
+			}
+		}
+		s.mu.RUnlock()
+	}
+	return names
+}
+
 // Standing is a namespace's relation to this process.
 type Standing struct {
 	Owned    bool // its shard is owned
