@@ -190,3 +190,29 @@ func ExampleManager_Resolve() {
 		log.Fatal(err)
 	}
 }
+
+// A slow outside system holds up only the tenants that wait for it.
+func ExampleTenant_Yield() {
+	waiting := make(chan struct{}, 100) // bounds the calls that run outside Workers
+	err := mgr.Subscribe(tenantry.Subscriber{
+		Name: "buckets", Remove: closeRoutes,
+		Add: func(ctx context.Context, t tenantry.Tenant) error {
+			select {
+			case waiting <- struct{}{}:
+				defer func() { <-waiting }()
+				t.Yield()
+			default:
+			}
+			return createBucket(ctx, t)
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleManager_Tenants() {
+	for _, name := range mgr.Tenants() {
+		fmt.Println(name, "is active")
+	}
+}

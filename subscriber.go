@@ -94,6 +94,15 @@ func (t Tenant) Go(fn func(context.Context)) {
 	t.work.Go(fn)
 }
 
+// Yield lets the subscriber's call that is running for this tenant go on outside Workers. Call it
+// when something outside is slow, so that the shard's other tenants need not wait. The caller
+// must bound how many do so. The calls for this tenant still never overlap.
+func (t Tenant) Yield() {
+	if t.work != nil {
+		t.work.Yield()
+	}
+}
+
 func tenantOf(t part.Tenant) Tenant {
 	return Tenant{Name: t.Name, UID: t.UID, Labels: t.Labels, Annotations: t.Annotations, Terminating: t.Terminating, Epoch: t.Epoch, Shard: t.Shard, work: t.Work}
 }

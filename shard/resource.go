@@ -59,6 +59,9 @@ func (l link) Go(fn func(context.Context)) {
 	}
 }
 
+// Yield does nothing, since a handler's calls are not the shard's.
+func (link) Yield() {}
+
 var cancelled = func() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()

@@ -81,3 +81,12 @@ func (w *work) end(now time.Time) {
 func (w *work) graceEnd() time.Time {
 	return w.group.endedAt.Add(min(joinGrace, w.part.shard.table.config.DrainTimeout/4))
 }
+
+// Yield frees the slot of the part's call, if one is running.
+func (w *work) Yield() {
+	w.part.shard.mu.Lock()
+	defer w.part.shard.mu.Unlock()
+	if c := w.part.call; c != nil && c.slot != nil {
+		c.slot.Release()
+	}
+}

@@ -48,6 +48,8 @@ type Tenant struct {
 // Spawner runs goroutines that end with a part.
 type Spawner interface {
 	Go(func(context.Context))
+	// Yield gives the worker of the part's running call to another.
+	Yield()
 }
 
 // Part describes one thing that every tenant gets. It is made of calls (Start,

@@ -84,7 +84,7 @@ func TestRestoredObjectIsForeignAndTheMessageSaysWhatToDo(t *testing.T) {
 	earlierTools["a restore"](in, ns, settings)
 	p := in.start(settings)
 	p.waitReport(ns, "after a restore from a backup: to take it back, annotate its manifest with tenantry.io/adopt")
-	assert.Empty(t, p.writes())
+	assert.Empty(t, p.writes(accepted))
 }
 
 func TestRefusedAdoptionDeletesNothing(t *testing.T) {

@@ -172,7 +172,7 @@ func TestForeignObjectsAreReportedAndLeftAlone(t *testing.T) {
 		in.tenants.Unlabel(t, ns)
 		p.waitRemoved(ns)
 		assert.Equal(t, versions[i], in.get(configMaps, ns, "settings").GetResourceVersion())
-		assert.Empty(t, p.requests.Requests(apirecord.Request.IsWrite, apirecord.Resource("configmaps"), apirecord.Namespace(ns)))
+		assert.Empty(t, p.writes(accepted, apirecord.Resource("configmaps"), apirecord.Namespace(ns)))
 	}
 }
 

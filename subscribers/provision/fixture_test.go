@@ -307,6 +307,9 @@ func (p *process) writes(filters ...func(apirecord.Request) bool) []apirecord.Re
 	return slices.DeleteFunc(p.requests.Requests(filters...), func(r apirecord.Request) bool { return !r.IsWrite() || r.Namespace == p.home })
 }
 
+// accepted leaves out the create with which a new tenant finds that a name is taken.
+func accepted(r apirecord.Request) bool { return r.Status != http.StatusConflict }
+
 func (p *process) deletes() []apirecord.Request { return p.writes(apirecord.Verb("delete")) }
 
 // get returns nil for an object that does not exist.

@@ -71,6 +71,12 @@ func (all *kinds) get(key plan.Key) *kind {
 	return nil
 }
 
+// builtIn reports whether the API server itself serves a kind. An aggregated API might take a create for an update.
+func (all *kinds) builtIn(gk schema.GroupKind) bool {
+	k := all.get(plan.Key{Kind: gk})
+	return k != nil && manifest.BuiltIn(k.gvk)
+}
+
 // followRetired opens a view of each recorded kind that has none.
 func (all *kinds) followRetired(r *plan.Record) {
 	for i, gvk := range slices.Concat(r.Kinds, r.Patched) {

@@ -24,6 +24,7 @@ type member struct {
 	known      map[plan.Key]types.UID
 	since      time.Time // it joined, or began to leave
 	leaving    bool
+	troubles   troubles
 }
 
 // members keeps the lifecycle and the sweeper out of each other's namespaces.

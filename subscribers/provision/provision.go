@@ -17,6 +17,8 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -65,6 +67,8 @@ type provisioner struct {
 	feeds   *feed.Env
 	objects rest.Interface
 	core    typedcorev1.CoreV1Interface
+	retries *rate.Limiter
+	yielded *semaphore.Weighted
 	pacer   *pace.Pacer[target, write]
 
 	kinds     *kinds
@@ -118,6 +122,7 @@ func newProvisioner(mgr *tenantry.Manager, opts Options) (*provisioner, error) {
 	install, err := plan.Compile(o.Name, o.Selector, opts.Objects, opts.KeepOnLeave)
 	p := &provisioner{
 		manager: mgr, feeds: extend.Feeds(mgr), log: o.Logger.WithName(Name), install: install, pacer: pace.New[target, write](), members: newMembers(),
+		retries: newRetryBudget(), yielded: semaphore.NewWeighted(maxYielded),
 		owns: func(namespace string) bool { return mgr.Standing(namespace).Owned },
 	}
 	if err := errors.Join(err, p.connect(mgr.RESTConfig())); err != nil {

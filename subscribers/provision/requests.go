@@ -36,9 +36,13 @@ func (w *writer) send(ctx context.Context, r *rest.Request, key plan.Key, named 
 	if named {
 		path = append(path, key.Name)
 	}
-	result := r.AbsPath(path...).Do(ctx)
-	raw, _ := result.Raw()
-	return raw, result.Error()
+	var raw []byte
+	err := w.patiently(ctx, key, func(ctx context.Context) error {
+		result := r.AbsPath(path...).Do(ctx)
+		raw, _ = result.Raw()
+		return result.Error()
+	})
+	return raw, err
 }
 
 func (w *writer) exchange(ctx context.Context, r *rest.Request, key plan.Key) (*plan.Live, error) {

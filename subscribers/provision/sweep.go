@@ -176,7 +176,7 @@ func (s *sweeper) sweep(in *plan.Input, unseen bool, generation uint64) (swept b
 			confirmed = err == nil
 		}
 		return err
-	}})
+	}}, &troubles{})
 	problems := slices.DeleteFunc(outcome.Problems, func(problem plan.Problem) bool { return problem.Name == "" })
 	failures := slices.DeleteFunc(slices.Clone(problems), func(problem plan.Problem) bool { return problem.Severity == plan.Waiting })
 	if err = errors.Join(err, joinProblems(failures)); err != nil {

@@ -26,7 +26,9 @@ func (p *provisioner) reconcile(ctx context.Context, t tenantry.Tenant) error {
 	if t.Terminating {
 		in.Situation = plan.Terminating
 	}
-	outcome, err := p.settle(ctx, in, m.generation, &writer{of: factsOf(t)})
+	w, done := p.yielding(t)
+	defer done()
+	outcome, err := p.settle(ctx, in, m.generation, w, &m.troubles)
 	if err != nil || t.Terminating {
 		return err
 	}
@@ -72,10 +74,11 @@ func (p *provisioner) leave(ctx context.Context, t tenantry.Tenant, reason tenan
 		return err
 	}
 	if !m.leaving {
-		m.leaving, m.since = true, time.Now()
+		m.leaving, m.since, m.troubles = true, time.Now(), troubles{}
 	}
 	in := &plan.Input{Tenant: t.Name, Situation: plan.Gone, Known: m.known, Since: m.since}
-	w := &writer{of: factsOf(t)}
+	w, done := p.yielding(t)
+	defer done()
 	if reason == tenantry.Deselected {
 		in.Situation = plan.Left
 		w.confirm = func(context.Context) error {
@@ -85,7 +88,7 @@ func (p *provisioner) leave(ctx context.Context, t tenantry.Tenant, reason tenan
 			return nil
 		}
 	}
-	outcome, err := p.settle(ctx, in, m.generation, w)
+	outcome, err := p.settle(ctx, in, m.generation, w, &m.troubles)
 	if p.install.Keep || outcome.Err != nil || outcome.Hold.Count > 0 || in.Situation == plan.Left && p.manager.Standing(t.Name).Selected {
 		return nil
 	}
@@ -111,7 +114,7 @@ func (p *provisioner) complete(ctx context.Context, in *plan.Input, generation u
 }
 
 // settle plans for a namespace, and carries the plan out.
-func (p *provisioner) settle(ctx context.Context, in *plan.Input, generation uint64, w *writer) (plan.Outcome, error) {
+func (p *provisioner) settle(ctx context.Context, in *plan.Input, generation uint64, w *writer, earlier *troubles) (plan.Outcome, error) {
 	if err := p.record.await(ctx); err != nil {
 		return plan.Outcome{}, err
 	}
@@ -124,7 +127,10 @@ func (p *provisioner) settle(ctx context.Context, in *plan.Input, generation uin
 	}
 	w.unseen = w.unseen || p.record.latest().Held[in.Tenant].Cause == plan.LargeSweep && in.Situation == plan.Left // as after SetSelector
 	in.Held, w.joining = p.gate.holds(in.Tenant), len(in.Have) == 0
-	outcome := plan.Settle(ctx, in, w)
+	if w.joining { // elsewhere, an object that is missing is often a foreign one
+		in.CreateOnly = p.kinds.builtIn
+	}
+	outcome := earlier.settle(ctx, in, w)
 	outcome.Problems = append(problems, outcome.Problems...)
 	slices.SortStableFunc(outcome.Problems, func(a, b plan.Problem) int { return int(a.Severity) - int(b.Severity) })
 	for _, want := range outcome.Settled {

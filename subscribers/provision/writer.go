@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
@@ -25,6 +26,11 @@ type writer struct {
 	unseen  bool // the namespace left while no process watched
 	joining bool // it has no objects yet
 	current bool // the record has shown our config to be the newest
+
+	lenient bool // it tries a trouble again
+	sent    int  // requests
+	hung    map[schema.GroupKind]bool
+	yield   func() // nil outside a tenant's call
 }
 
 // The pacer tells writes apart by these.
@@ -131,11 +137,11 @@ func (w *writer) note(step plan.Step, live *plan.Live) {
 	}
 }
 
-// mayWrite makes sure that no newer config has taken over. The objects of a new tenant
-// undo nobody's work, so a recent answer will do for them.
+// mayWrite makes sure that no newer config has taken over. A recent answer will do for a
+// new tenant, whose objects undo nobody's work, and for a retry, which must stay cheap.
 func (w *writer) mayWrite(ctx context.Context) error {
 	if !w.current {
-		w.p.record.refresh(ctx, w.joining)
+		w.p.record.refresh(ctx, w.joining || w.lenient)
 		w.current = true
 	}
 	if err := w.p.record.standing(); err != nil || w.confirm == nil {

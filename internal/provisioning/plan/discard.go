@@ -25,7 +25,7 @@ func (p *Plan) clear(in *Input, kinds map[schema.GroupKind]progress) {
 		case !due:
 			continue
 		case in.Situation == Staying && !live.Patch && (kinds[live.Kind].blocked || in.mistyped(live)):
-			p.problem(live.Key, Flawed, "%s has left the config, but stays until the wanted objects of its kind are in place", live.Key)
+			p.problem(live.Key, Waiting, "%s has left the config, but stays until the wanted objects of its kind are in place", live.Key)
 			continue
 		case step.Op == Delete && isRight(live.Kind) && finalizing != "":
 			step.Waits = true

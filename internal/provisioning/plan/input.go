@@ -35,6 +35,11 @@ type Input struct {
 	// Blind are the wanted kinds whose objects cannot be listed. True if the server does not know the kind.
 	Blind map[schema.GroupKind]bool
 
+	// CreateOnly says for which kinds a create is certain to fail if the name is taken. Those need no read first.
+	CreateOnly func(schema.GroupKind) bool
+	// Postponed are the troubles of an earlier call that get no request in this one, and Retried those that do.
+	Postponed, Retried map[Key]Trouble
+
 	// What Settle has learned from earlier steps.
 	obstacles map[Key][]string // fields that must not be there
 	frozen    map[Key][]string // fields that cannot change

@@ -70,6 +70,8 @@ func (p *Plan) ensure(in *Input, want *Want) {
 	key := want.Key
 	switch live := in.Have[key]; {
 	case want.IsSource(in.Tenant):
+	case in.failed[key] && live != nil && !live.answers(want):
+		p.Steps = append(p.Steps, Step{Op: Update, Key: key, Want: want, Live: live}) // it could not be read, and is not taken
 	case want.sourceless && live != nil:
 		p.problem(key, Standing, "%w; the copy stays as it is", want.Err)
 	case want.Err != nil:

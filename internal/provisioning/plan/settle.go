@@ -43,6 +43,7 @@ type Outcome struct {
 	Hold     Hold
 	Held     []Step
 	Settled  []*Want
+	Troubles map[Key]Trouble
 	Err      error // wraps ErrStop
 }
 
@@ -51,6 +52,7 @@ type run struct {
 	in      *Input
 	cluster Cluster
 	tries   map[Key]int
+	asked   map[Key]bool // the server was, in this call or in one whose answer is postponed
 	failed  []Problem
 	Outcome
 }
@@ -58,9 +60,10 @@ type run struct {
 // Settle plans and writes by turns, until nothing is left that can be done now. A step that
 // fails holds up no other, except the prunes of its kind. It keeps in.Have up to date.
 func Settle(ctx context.Context, in *Input, cluster Cluster) Outcome {
-	r := &run{in: in, cluster: cluster, tries: map[Key]int{}}
+	r := &run{in: in, cluster: cluster, tries: map[Key]int{}, asked: map[Key]bool{}}
 	in.obstacles, in.frozen = map[Key][]string{}, map[Key][]string{}
 	in.failed = map[Key]bool{}
+	r.postpone()
 	r.complete(ctx)
 	for {
 		p := Make(in)
@@ -104,19 +107,22 @@ func (r *run) complete(ctx context.Context) {
 		want := &in.Want[i]
 		_, blind := in.Blind[want.Kind]
 		switch live := in.Have[want.Key]; {
-		case blind, want.IsSource(in.Tenant):
+		case blind, want.IsSource(in.Tenant), r.asked[want.Key]:
 			delete(lost, want.Key)
 		case in.Situation == Staying:
 			delete(lost, want.Key)
-			if want.Err == nil && (live == nil || !live.answers(want)) {
-				want.Err = r.read(ctx, want.Key)
+			if want.Err != nil || live == nil && r.createsBlindly(want) || live != nil && live.answers(want) {
+				continue
+			}
+			if err := r.read(ctx, want.Key); err != nil {
+				r.fail(Step{Key: want.Key, Want: want}, err)
 			}
 		case leaving && live == nil && want.Object != nil && !manifest.HoldsData(want.Kind):
 			lost[want.Key] = in.Situation == Left || want.Object.GetNamespace() == "" && want.Kind != manifest.Namespace
 		}
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(lost), deletionOrder) {
-		if _, blind := in.Blind[key.Kind]; lost[key] && !blind {
+		if _, blind := in.Blind[key.Kind]; lost[key] && !blind && !r.asked[key] {
 			if err := r.read(ctx, key); err != nil {
 				r.fail(Step{Key: key}, err)
 			}
@@ -124,7 +130,14 @@ func (r *run) complete(ctx context.Context) {
 	}
 }
 
+// createsBlindly reports whether a missing object is most likely to be absent, and can be created without a look.
+func (r *run) createsBlindly(want *Want) bool {
+	_, troubled := r.in.Retried[want.Key]
+	return r.in.CreateOnly != nil && r.in.CreateOnly(want.Kind) && !troubled && !want.Patch && !want.Template.Adopt
+}
+
 func (r *run) read(ctx context.Context, key Key) error {
+	r.asked[key] = true
 	live, err := r.cluster.Read(ctx, key)
 	if err == nil {
 		r.see(key, live)
@@ -160,7 +173,10 @@ func (r *run) admit(ctx context.Context, deletes []Step, later int) []Step {
 }
 
 func (r *run) take(ctx context.Context, step Step) {
-	if r.tries[step.Key]++; r.tries[step.Key] > attempts {
+	unread := step.Op == Create && !r.asked[step.Key]
+	r.asked[step.Key] = true
+	r.tries[step.Key]++
+	if r.tries[step.Key] > attempts {
 		r.fail(step, fmt.Errorf("cannot %s %s: it changed during every attempt", step.Op, step.Key))
 		return
 	}
@@ -178,6 +194,11 @@ func (r *run) take(ctx context.Context, step Step) {
 		return
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
 		err = r.read(ctx, step.Key)
+	case unread && (apierrors.IsForbidden(err) || apierrors.IsInvalid(err)):
+		// The server may judge our fields on top of a foreign object before it finds the name taken.
+		if r.read(ctx, step.Key) == nil && r.in.Have[step.Key] != nil {
+			return
+		}
 	case step.Op == Update && len(causes) > 0 && !step.Patch:
 		err = r.learn(ctx, step, causes, err)
 	}
@@ -242,6 +263,7 @@ func (r *run) fail(step Step, err error) {
 }
 
 func (r *run) finish(p Plan) Outcome {
+	r.Troubles = r.troubles(p)
 	for i, failure := range r.failed {
 		old := slices.IndexFunc(p.Steps, func(s Step) bool { return s.Waits && s.Kind == failure.Kind })
 		if failure.Severity == Failing && old >= 0 {
@@ -251,6 +273,9 @@ func (r *run) finish(p Plan) Outcome {
 		}
 	}
 	r.Problems, r.Settled = append(r.failed, p.Problems...), p.Settled
-	slices.SortStableFunc(r.Problems, func(a, b Problem) int { return cmp.Compare(a.Severity, b.Severity) })
+	slices.SortStableFunc(r.Problems, func(a, b Problem) int {
+		// The order must not depend on what was postponed, or each call would rewrite the condition.
+		return cmp.Or(cmp.Compare(a.Severity, b.Severity), deletionOrder(a.Key, b.Key))
+	})
 	return r.Outcome
 }

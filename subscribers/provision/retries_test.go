@@ -1,0 +1,94 @@
+package provision_test
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tenantry/tenantry/internal/testing/apirecord"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
+	"github.com/tenantry/tenantry/shard"
+)
+
+func TestANewTenantCostsOneRequestAnObject(t *testing.T) {
+	in := newInstall(t)
+	ns := in.tenants.Create(t, 1)[0]
+	p := in.start(account, settings, binding("RoleBinding", "runner", "view")).waitActive(ns)
+	assert.Len(t, p.requests.Requests(apirecord.Namespace(ns)), 3)
+}
+
+func TestANewTenantsForeignBindingIsFoundWhateverTheServerAnswersFirst(t *testing.T) {
+	in := newInstall(t)
+	ns := in.tenants.Create(t, 1)[0]
+	theirs := binding("RoleBinding", "runner", "admin")
+	in.create(ns, theirs)
+	before := in.live(ns, theirs)
+	in.start(binding("RoleBinding", "runner", "view")).waitActive(ns).waitReport(ns, "was not created by")
+	assert.Equal(t, before, in.live(ns, theirs))
+}
+
+func TestARetryTriesOneDeniedObjectAndAllRecoverAfterIt(t *testing.T) {
+	in := newInstall(t)
+	ns := in.tenants.Create(t, 1)[0]
+	var objects []string
+	for i := range 10 {
+		objects = append(objects, strings.Replace(settings, "settings", fmt.Sprint("settings-", i), 1))
+	}
+	var allowed atomic.Bool
+	in.intercept = func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if r.Method == http.MethodPatch && !allowed.Load() {
+			return refusal(r, apierrors.NewForbidden(configMaps.GroupResource(), "", errors.New("a policy denies it")))
+		}
+		return next.RoundTrip(r)
+	}
+	p := in.start(objects...)
+	clustertest.Eventually(t, "five tries have failed", func() bool { return len(p.logLines("Subscriber failed")) >= 5 })
+	applies := len(p.writes())
+	tries := p.logLines("Subscriber failed")
+	assert.LessOrEqual(t, applies, len(objects)+len(tries))
+	assert.Len(t, slices.Compact(tries), 1, "the message does not depend on which object was tried")
+
+	allowed.Store(true)
+	p.waitHealthy(ns)
+	assert.Equal(t, len(objects), in.count([]string{ns}, objects...))
+}
+
+func TestRequestsThatHangHoldUpNeitherOtherTenantsNorOtherKinds(t *testing.T) {
+	in := newInstall(t)
+	// More tenants of one shard than it has workers.
+	var neighbours []string
+	for i := 0; len(neighbours) < 7; i++ {
+		if name := fmt.Sprint(in.name, "-", i); shard.Of(name, 16) == 0 {
+			in.createNamespace(name)
+			neighbours = append(neighbours, name)
+		}
+	}
+	healthy, stricken := neighbours[0], neighbours[1:]
+	var hung, gaveUp atomic.Int32
+	in.intercept = func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if r.Method != http.MethodPatch || !strings.HasSuffix(r.URL.Path, "/settings") || strings.Contains(r.URL.Path, "/"+healthy+"/") {
+			return next.RoundTrip(r)
+		}
+		hung.Add(1)
+		<-r.Context().Done()
+		gaveUp.Add(1)
+		return nil, r.Context().Err()
+	}
+	in.tenants.Label(t, healthy)
+	p := in.start(settings, account).waitActive(healthy)
+	in.tenants.Label(t, stricken...)
+	clustertest.Eventually(t, "all of them hang", func() bool { return int(hung.Load()) >= len(stricken) })
+	in.delete(accounts, healthy, "runner")
+	in.waitHas(true, accounts, healthy, "runner")
+	assert.Zero(t, gaveUp.Load(), "the repair waited for no other tenant's request")
+
+	in.waitCount(len(stricken), stricken, account)
+	p.waitReport(stricken[0], "webhook that hangs")
+}
