@@ -134,7 +134,9 @@ type Event[T Object] struct {
 // Handle calls h for the objects of each active tenant, and for their changes.
 //
 //   - h gets the latest state at least once, in order per object. States that it
-//     was too slow for are skipped, as is an object that came and went unseen.
+//     was too slow for are skipped.
+//   - An object that is deleted before its turn gives its last state and then its
+//     delete. Past 1,000 such objects waiting in one tenant, further ones are only logged.
 //   - A tenant's calls never overlap, start after every Add, and end before any
 //     Remove. Tenants take turns, and up to Workers of a shard run at once.
 //   - An error retries that object alone. A call has 30 seconds.

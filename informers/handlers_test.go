@@ -104,8 +104,6 @@ func TestBlockedHandlerQueuesOneEntryPerObject(t *testing.T) {
 			n := strconv.Itoa(i)
 			f.put("a", "x", n)
 			f.put("a", "y", n)
-			f.put("a", "brief-"+n, n)
-			f.server.Delete(simapi.ConfigMaps, "a", "brief-"+n)
 		}
 		pass(0)
 		require.Equal(f, 2, f.held("a", leak.Queued))
@@ -114,6 +112,37 @@ func TestBlockedHandlerQueuesOneEntryPerObject(t *testing.T) {
 		pass(0)
 		require.Len(f, seen, 3)
 		require.Equal(f, []string{"first=0", "x=99", "y=99"}, []string{<-seen, <-seen, <-seen})
+	})
+}
+
+func TestObjectsThatComeAndGoBehindAHandlerGiveBothEventsUpToABound(t *testing.T) {
+	const bound = 1000
+	simulate(t, setup{}, func(f *fixture) {
+		f.run("a")
+		blocked, release := f.blocker()
+		seen := map[string][]string{}
+		f.handle("slow", func(e configMapEvent) {
+			<-blocked
+			seen[e.Object.Name] = append(seen[e.Object.Name], e.Object.Data["value"]+" "+strconv.FormatBool(e.Deleted))
+		})
+		f.put("a", "first", "0")
+		comeAndGo := func(name, value string) {
+			f.put("a", name, value)
+			f.server.Delete(simapi.ConfigMaps, "a", name)
+		}
+		comeAndGo("twice", "1")
+		comeAndGo("twice", "2")
+		for _, name := range numbered("brief", bound+50) {
+			comeAndGo(name, "1")
+		}
+		f.put("a", "twice", "3")
+		require.Equal(f, bound-1, f.held("a", leak.Queued))
+
+		release()
+		pass(0)
+		require.Equal(f, []string{"1 false", "1 true", "2 false", "2 true", "3 false"}, seen["twice"])
+		require.Equal(f, []string{"1 false", "1 true"}, seen["brief-997"])
+		require.Empty(f, seen["brief-998"])
 	})
 }
 

@@ -6,12 +6,10 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"sync/atomic"
 
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenantry/tenantry/informers/internal/deliver"
-	"github.com/tenantry/tenantry/informers/internal/receive"
 	"github.com/tenantry/tenantry/informers/internal/store"
 )
 
@@ -23,7 +21,6 @@ type indexer[T Object] struct {
 	reader    *store.Reader[T, deliver.Queue[T]]
 	only      *bucket[T] // nil for every tenant
 	namespace string     // of a one-tenant informer
-	bookmark  atomic.Uint64
 }
 
 // buckets returns the synced buckets that it covers, or only that of a namespace.
@@ -171,24 +168,21 @@ func (x *indexer[T]) AddIndexers(indexers cache.Indexers) error {
 	return x.reader.AddIndexers(indexers)
 }
 
-// LastStoreSyncResourceVersion is the newest version seen of any covered tenant.
-// Where tenants have a watch each, the others may be behind it.
+// LastStoreSyncResourceVersion is a version up to which every tenant that can be read has
+// all its writes. Where tenants have a watch each, a quiet one holds it back until its next bookmark.
 func (x *indexer[T]) LastStoreSyncResourceVersion() string {
-	newest := x.bookmark.Load()
-	for _, b := range x.buckets("") {
-		newest = max(newest, b.Version())
+	var version uint64
+	if x.namespace == "" || len(x.buckets("")) > 0 {
+		version = x.view.Reached(x.namespace)
 	}
-	if newest == 0 {
+	if version == 0 {
 		return ""
 	}
-	return strconv.FormatUint(newest, 10)
+	return strconv.FormatUint(version, 10)
 }
 
-func (x *indexer[T]) Bookmark(resourceVersion string) {
-	if version, ordered := receive.ParseVersion(resourceVersion); ordered {
-		x.bookmark.Store(version)
-	}
-}
+// Bookmark does nothing: only the watches know how far the store has come.
+func (x *indexer[T]) Bookmark(string) {}
 
 // Resync does nothing, as in client-go's own store: it has meaning only for queues.
 func (x *indexer[T]) Resync() error { return nil }

@@ -277,7 +277,20 @@ func (m *model[T]) check(t *rapid.T) {
 			}
 		}
 	}
+	m.noteReadable()
 	require.Empty(t, m.problems)
+}
+
+// noteReadable tells the first view's handlers what that view shows of the active tenants.
+func (m *model[T]) noteReadable() {
+	v := m.views[0]
+	for _, namespace := range drawn {
+		if objects, err := v.reader.list(namespace); err == nil && m.manager.Active(namespace) {
+			for _, h := range v.handlers {
+				h.owe(objects)
+			}
+		}
+	}
 }
 
 // settle lets everything through, and then wants every view and handler to equal the server.

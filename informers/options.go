@@ -45,6 +45,11 @@ type Options struct {
 	Transform                    func(Object) error
 	// Like gives the objects' Go type, if the view's own is an interface.
 	Like Object
+	// Only limits a source with ScopeNamespaced to these tenants. The others read as empty.
+	Only map[string]bool
+	// Optional lets a tenant become active, though degraded, while its load keeps failing.
+	// Its reads give ErrNotSynced until then.
+	Optional bool
 }
 
 // kind is a validated Options.
@@ -147,11 +152,11 @@ func (k *kind) name() string {
 }
 
 // key is equal for kinds that can share a source. Functions cannot be compared,
-// so a kind with a Transform shares with none.
+// so a kind with a Transform shares with none. Nor does one with Only or Optional.
 func (k *kind) key(view reflect.Type) string {
 	key := fmt.Sprintf("%s %s.%s %s %q %q %d %t %t", view, k.goType.PkgPath(), k.goType.Name(), k.GVK,
 		k.LabelSelector, k.FieldSelector, k.Scope, k.Packed, k.KeepManagedFields)
-	if k.Transform != nil {
+	if k.Transform != nil || k.Only != nil || k.Optional {
 		key += fmt.Sprintf(" %p", k)
 	}
 	return key

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"sync"
@@ -141,6 +142,8 @@ type handler struct {
 	oracle       *oracle
 	registration *tenantry.Registration
 	known        map[key]knowledge
+	told         map[types.UID]bool // objects that it has been given
+	owed         map[types.UID]key  // objects that could be read while it served their tenant
 	running      map[string]bool
 	blocked      chan struct{} // nil unless it blocks
 	failing      bool
@@ -152,6 +155,10 @@ func (h *handler) handle(ctx context.Context, t tenantry.Tenant, object tenantry
 	o.mu.Lock()
 	h.judge(t, object, deleted)
 	h.running[t.Name] = true
+	if h.told == nil {
+		h.told = map[types.UID]bool{}
+	}
+	h.told[object.GetUID()] = true
 	h.known[k] = knowledge{uid: object.GetUID(), place: placeOf(object), deleteTried: deleted}
 	blocked := h.blocked
 	o.mu.Unlock()
@@ -197,6 +204,16 @@ func (h *handler) judge(t tenantry.Tenant, object tenantry.Object, deleted bool)
 	}
 }
 
+// owe notes that objects could be read, so the handler must hear of them even if they go before its turn.
+func (h *handler) owe(objects []tenantry.Object) {
+	if h.owed == nil {
+		h.owed = map[types.UID]key{}
+	}
+	for _, object := range objects {
+		h.owed[object.GetUID()] = key{object.GetNamespace(), object.GetName()}
+	}
+}
+
 func (h *handler) removed(namespace string, reason tenantry.Reason) {
 	o := h.oracle
 	if h.running[namespace] {
@@ -209,10 +226,16 @@ func (h *handler) removed(namespace string, reason tenantry.Reason) {
 		}
 		delete(h.known, k)
 	}
+	maps.DeleteFunc(h.owed, func(_ types.UID, k key) bool { return k.namespace == namespace })
 }
 
 // knowsLatest fails unless the handler has accepted the server's state.
 func (h *handler) knowsLatest(namespace string) {
+	for uid, k := range h.owed {
+		if k.namespace == namespace && !h.told[uid] {
+			h.oracle.problem("%v could be read as %q, but a handler never heard of it", k, uid)
+		}
+	}
 	for _, name := range objectNames {
 		k, want := key{namespace, name}, knowledge{}
 		if place, uid := h.oracle.latest(k); uid != "" {

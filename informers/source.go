@@ -73,7 +73,7 @@ func newSource[T Object](h *Env, k *kind, key string) (*source[T], error) {
 	}, s.store)
 	s.receiver = receive.New[*bucket[T]](receive.Config{
 		GVK: k.GVK, Query: k.query(s.name), PerTenant: k.Scope == ScopeNamespaced, FallBack: k.Scope == ScopeAuto,
-		Feeds: h.Feeds, Services: h.Services,
+		Only: k.Only, Optional: k.Optional, Feeds: h.Feeds, Services: h.Services,
 	}, s.store, s.handlers.StartClusterScoped)
 	s.cachePart = &part.Part{Name: "watch/" + s.name, Stage: part.Cache, Resource: s.receiver}
 	s.handlersPart = &part.Part{Name: "handlers/" + s.name, Stage: part.Deliver, After: []string{s.cachePart.Name}, Resource: s.handlers}

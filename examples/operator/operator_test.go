@@ -153,7 +153,7 @@ func TestOperatorFollowsLabels(t *testing.T) {
 			watches := func() int { return f.requests.OpenWatches(apirecord.Resource("sites")) }
 			published := []string{"blog.about=us", "blog.home=hello"}
 
-			mgr, tenants := f.start(ctrl.Options{})
+			mgr, _ := f.start(ctrl.Options{})
 			f.awaitPages(first, published...)
 			assert.Empty(t, f.pages(late))
 

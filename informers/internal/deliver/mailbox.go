@@ -14,8 +14,12 @@ import (
 // Other events then get one.
 const deleteTries = 5
 
-// mailbox is what one handler has yet to learn of one tenant. It holds one change
-// per object, so its size does not depend on how slow the handler is. It has at
+// maxBrief bounds the objects that one mailbox keeps although they are gone and its
+// handler has never heard of them. Further ones give no event, and are logged.
+const maxBrief = 1000
+
+// mailbox is what one handler has yet to learn of one tenant. It holds one change per
+// object and at most maxBrief brief ones, however slow the handler is. It has at
 // most one turn in the lane, so tenants take turns and one tenant's calls never
 // overlap. It exists only while it has a change or a turn. The bucket's lock guards it.
 type mailbox[T store.Object] struct {
@@ -27,6 +31,9 @@ type mailbox[T store.Object] struct {
 	first, last *change[T]        // those that are ready to deliver
 	current     *change[T]        // being delivered
 	ctx         *dispatch.Context // of current
+
+	briefs int32 // in all its changes
+	missed int32 // brief objects past the bound, not logged yet
 
 	inLane  bool
 	overdue bool
@@ -40,6 +47,7 @@ type change[T store.Object] struct {
 	name string
 	seen *store.Item[T] // the last version given to the handler, if any
 	gone *store.Item[T] // seen's object has been deleted, and this was its last state
+	came *brief[T]      // those that had the name between gone and now, oldest first
 	now  *store.Item[T] // the latest version, if it exists
 	due  bool           // now is yet to be delivered
 
@@ -50,6 +58,12 @@ type change[T store.Object] struct {
 	prev, next *change[T]
 }
 
+// brief is an object that was deleted before its handler's turn.
+type brief[T store.Object] struct {
+	added, last *store.Item[T]
+	next        *brief[T]
+}
+
 // put records that a name went from previous to next. For a delete, next is the
 // object's last state.
 func (m *mailbox[T]) put(name string, previous, next *store.Item[T], deleted bool) *change[T] {
@@ -58,12 +72,12 @@ func (m *mailbox[T]) put(name string, previous, next *store.Item[T], deleted boo
 		c = &change[T]{name: name, seen: previous, now: previous}
 		m.changes.Set(name, c)
 	}
-	if c.seen != nil && c.gone == nil {
-		if deleted {
-			c.gone = next
-		} else if !next.SameObject(c.now) {
-			c.gone = c.now // a relist found another object under the name
-		}
+	switch {
+	case c.now == nil:
+	case deleted:
+		m.end(c, next)
+	case !next.SameObject(c.now):
+		m.end(c, c.now) // a relist found another object under the name
 	}
 	c.now, c.due = next, !deleted
 	if deleted {
@@ -75,11 +89,43 @@ func (m *mailbox[T]) put(name string, previous, next *store.Item[T], deleted boo
 	return c
 }
 
+// end records that the object in c.now is gone, and its last state.
+func (m *mailbox[T]) end(c *change[T], last *store.Item[T]) {
+	switch {
+	case c.seen != nil && c.gone == nil:
+		c.gone = last
+	case m.briefs == maxBrief:
+		m.missed++
+	default:
+		tail := &c.came
+		for *tail != nil {
+			tail = &(*tail).next
+		}
+		*tail = &brief[T]{added: c.now, last: last}
+		m.briefs++
+	}
+}
+
+// take returns a change's next event.
+func (m *mailbox[T]) take(c *change[T]) Delta[T] {
+	d := Delta[T]{queue: &m.bucket.Delivery, Old: c.seen, Initial: c.initial}
+	switch b := c.came; {
+	case c.gone != nil:
+		d.Now, d.Deleted = c.gone, true
+	case b != nil:
+		d.Now, c.seen, c.gone, c.came = b.added, b.added, b.last, b.next
+		m.briefs--
+	default:
+		d.Now, c.seen, c.due = c.now, c.now, false
+	}
+	return d
+}
+
 // schedule queues a change that has something to deliver, and forgets one that has not.
 func (m *mailbox[T]) schedule(c *change[T]) {
 	c.stopRetry()
 	switch {
-	case c.gone == nil && !c.due:
+	case c.gone == nil && c.came == nil && !c.due:
 		m.forget(c)
 	case !c.linked:
 		m.link(c)
@@ -153,10 +199,8 @@ func (m *mailbox[T]) Run(slot *dispatch.Slot) {
 		return
 	}
 	m.unlink(c)
-	d := Delta[T]{queue: &b.Delivery, Old: c.seen, Now: c.gone, Deleted: c.gone != nil, Initial: c.initial}
-	if !d.Deleted {
-		d.Now, c.seen, c.due = c.now, c.now, false
-	}
+	d, missed := m.take(c), m.missed
+	m.missed = 0
 	start, retry := time.Now(), c.failures > 0
 	var deadline time.Time
 	if r.Timeout > 0 {
@@ -167,6 +211,9 @@ func (m *mailbox[T]) Run(slot *dispatch.Slot) {
 	defer ctx.Cancel()
 	m.current, m.ctx = c, ctx
 	b.Unlock()
+	if missed > 0 {
+		r.Log.Error(nil, "Handler is too far behind to be told of objects that came and went", "handler", r.Name, "tenant", b.Name(), "objects", missed)
+	}
 
 	var hidden bool
 	slot.Call(ctx, r.Timeout, func(ctx context.Context) (err error) {

@@ -14,6 +14,9 @@ func (s *Source[B]) Open(t part.Tenant, link part.Link) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b := s.store.Find(t.Name)
+	if s.config.Optional {
+		link = optional{link}
+	}
 	b.Open(link)
 	switch s.mode {
 	case undecided:
@@ -22,6 +25,14 @@ func (s *Source[B]) Open(t part.Tenant, link part.Link) {
 	case clusterWide:
 		s.requestBackfill(b)
 	}
+}
+
+// optional turns a load that is refused, or fails again, from a failed part into a degraded one.
+type optional struct{ part.Link }
+
+func (o optional) Report(h part.Health) {
+	h.Ready = h.Ready || h.Refusals > 0 || h.Failures > 1
+	o.Link.Report(h)
 }
 
 // Close ends a tenant's watch and drops its bucket.

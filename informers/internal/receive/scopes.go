@@ -19,6 +19,7 @@ func (s *Source[B]) serveClusterWide(ctx context.Context) {
 	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp()
 	f := s.config.Feeds.New(s.query(""), &clusterSink[B]{s: s, giveUp: giveUp})
+	f.OnBookmark = s.advance
 	s.mu.Lock()
 	s.mode, s.feed, s.relisting = clusterWide, f, true
 	s.mu.Unlock()
@@ -41,7 +42,20 @@ func (c *clusterSink[B]) Load() feed.Load {
 	return clusterLoad[B]{s.store.NewLoad(s.store.Buckets()...), s}
 }
 
-func (c *clusterSink[B]) Event(deleted bool, o *wire.Object) { c.s.store.Event(deleted, o) }
+func (c *clusterSink[B]) Event(deleted bool, o *wire.Object) {
+	version, ordered := ParseVersion(o.ResourceVersion) // decoding may overwrite o
+	c.s.store.Event(deleted, o)
+	if ordered {
+		c.s.position.Store(version)
+	}
+}
+
+// advance notes that the store has all of the cluster-wide feed up to a version.
+func (s *Source[B]) advance(resourceVersion []byte) {
+	if version, ordered := ParseVersion(resourceVersion); ordered {
+		s.position.Store(version)
+	}
+}
 
 func (c *clusterSink[B]) Health(h part.Health) {
 	s := c.s
@@ -64,6 +78,7 @@ func (l clusterLoad[B]) Commit(resourceVersion string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l.Replace(resourceVersion, false)
+	s.advance([]byte(resourceVersion))
 	_, s.ordered = ParseVersion(resourceVersion)
 	s.relisting = false
 	clear(s.waiting)
@@ -79,6 +94,7 @@ func (s *Source[B]) servePerTenant() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.mode, s.health = perTenant, &part.Health{}
+	s.position.Store(0)
 	s.markServed()
 	s.generation++
 	clear(s.waiting)
@@ -91,7 +107,14 @@ func (s *Source[B]) servePerTenant() {
 }
 
 func (s *Source[B]) startFeed(b B) {
-	s.spawn(b, s.config.Feeds.New(s.query(b.Name()), tenantSink[B]{s, b}).Run)
+	if !s.Covers(b.Name()) {
+		s.store.NewLoad(b).Replace("", false)
+		b.SetHealth(&part.Health{Ready: true})
+		return
+	}
+	f := s.config.Feeds.New(s.query(b.Name()), tenantSink[B]{s, b})
+	f.OnBookmark = b.Bookmark
+	s.spawn(b, f.Run)
 }
 
 type tenantSink[B Bucket] struct {

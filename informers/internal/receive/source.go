@@ -41,6 +41,10 @@ type Config struct {
 	// PerTenant asks for a watch in each tenant. FallBack allows that once the
 	// cluster-wide watch is forbidden. Neither applies to a cluster-scoped kind.
 	PerTenant, FallBack bool
+	// Only, if set, names the tenants that get a watch of their own. The others are empty.
+	Only map[string]bool
+	// Optional lets a tenant become active although its load keeps failing.
+	Optional bool
 
 	Feeds    *feed.Env
 	Services *lifecycle.Services
@@ -54,6 +58,7 @@ type Source[B Bucket] struct {
 
 	resource      client.Resource // set before mode leaves undecided
 	clusterScoped atomic.Bool
+	position      atomic.Uint64
 	emptied       chan struct{}
 	served        chan struct{}
 	markServed    func() // closes served, once
@@ -85,6 +90,14 @@ func (s *Source[B]) Resource() schema.GroupResource { return s.resource.GroupRes
 
 // ClusterScoped reports whether the kind has turned out to have no namespaces.
 func (s *Source[B]) ClusterScoped() bool { return s.clusterScoped.Load() }
+
+// Position is the version up to which the cluster-wide feed has been applied, or zero.
+func (s *Source[B]) Position() uint64 { return s.position.Load() }
+
+// Covers reports whether a tenant's objects are watched.
+func (s *Source[B]) Covers(namespace string) bool {
+	return s.config.Only == nil || s.config.Only[namespace]
+}
 
 // Served closes when the shared load is done, or once it is clear that there is none.
 func (s *Source[B]) Served() <-chan struct{} { return s.served }

@@ -36,6 +36,8 @@ type Bucket interface {
 	NeedsLoad() bool
 	// Event applies a watch event. It may run user code, so no lock may be held.
 	Event(deleted bool, o *wire.Object)
+	// Bookmark says that the bucket's own watch has sent all up to a version.
+	Bookmark(resourceVersion []byte)
 	// DropEarlyEvents forgets the events that were set aside for a backfill.
 	DropEarlyEvents()
 	// SetHealth and SetBackfillHealth keep the pointer, so its target must never change.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tenantry/tenantry/informers/internal/receive"
 	"github.com/tenantry/tenantry/internal/part"
 )
 
@@ -218,6 +219,14 @@ func (b *Bucket[T, D]) Items() (items []Named[T], open bool, unreadable error) {
 		items = append(items, Named[T]{name, it})
 	}
 	return items, !b.closed, b.unreadable()
+}
+
+// Bookmark says that the bucket's own watch has sent all up to a version.
+func (b *Bucket[T, D]) Bookmark(resourceVersion []byte) {
+	version, _ := receive.ParseVersion(resourceVersion)
+	b.Lock()
+	defer b.Unlock()
+	b.version = max(b.version, version)
 }
 
 // Version is the newest resourceVersion that the bucket has seen.

@@ -22,6 +22,19 @@ func (b *Bucket[T, D]) NeedsLoad() bool {
 	return !b.loaded && !b.closed
 }
 
+// Trouble reports whether the bucket has synced and, if not, the last failure of its load.
+func (b *Bucket[T, D]) Trouble() (synced bool, err error) {
+	b.partition.mu.RLock()
+	defer b.partition.mu.RUnlock()
+	if b.synced {
+		return true, nil
+	}
+	if backfill := b.extra().backfill; b.stream.Err == nil && backfill != nil {
+		return false, backfill.Err
+	}
+	return false, b.stream.Err
+}
+
 // DropEarlyEvents forgets the events that were set aside for a backfill.
 func (b *Bucket[T, D]) DropEarlyEvents() {
 	b.Lock()
