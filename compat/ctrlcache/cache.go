@@ -3,7 +3,7 @@
 //
 // Reads behave as in controller-runtime's own cache, except that a namespace
 // which cannot be spoken for gives [tenantry.ErrNotTenant] or
-// [tenantry.ErrNotSynced], never NotFound or an empty list. [Reconciler] handles both.
+// [tenantry.ErrNotSynced], never NotFound or an empty list. [Bind] and [Reconciler] handle both.
 package ctrlcache
 
 import (
@@ -28,9 +28,9 @@ import (
 // a Tenantry Manager of its own, whose Scheme and Logger default to
 // controller-runtime's.
 //
-// Making the cache fails, naming the field, on Coordination and on those
-// cache.Options that it cannot honour: DefaultNamespaces, ByObject's Namespaces,
-// NewInformer, and turning watch bookmarks off.
+// Every field of cache.Options is accepted. DefaultNamespaces narrows the tenants, and names
+// them if options has neither a Selector nor Namespaces. A kind with ByObject.Namespaces is served
+// in the namespaces named there, whether or not they are tenants.
 func New(options tenantry.Options) cache.NewCacheFunc {
 	return func(config *rest.Config, cacheOptions cache.Options) (cache.Cache, error) {
 		c, err := newCache(config, options, cacheOptions)
@@ -65,14 +65,15 @@ func unwrap(c cache.Cache) (*tenantCache, error) {
 type tenantCache struct {
 	manager *tenantry.Manager
 	env     *informers.Env
-	options cache.Options // with Scheme and Mapper set
-	configs configs
+	options cache.Options // with Scheme, Mapper and HTTPClient set
+	layout  *layout
 	gate    *gate
 	kinds   kinds
 	tenancy *tenancy
-	sources atomic.Int64 // numbers the parts that Source adds
+	sources atomic.Int64 // numbers the parts that Source and screens add
 
 	started atomic.Bool
+	frozen  atomic.Bool // reads go to the snapshots
 	stopped chan struct{}
 	failure error // of the Manager's Run; set before stopped closes
 }
@@ -86,25 +87,27 @@ func newCache(config *rest.Config, options tenantry.Options, o cache.Options) (*
 	if options.Logger.IsZero() {
 		options.Logger = log.Log.WithName("tenantry")
 	}
-	configs, err := configsOf(o)
+	config, err := through(o.HTTPClient, config)
 	if err != nil {
 		return nil, err
 	}
-	config, err = through(o.HTTPClient, config)
+	manager, err := tenantry.New(config, narrowed(options, o.DefaultNamespaces))
 	if err != nil {
 		return nil, err
 	}
-	manager, err := tenantry.New(config, options)
-	if err != nil {
+	c := &tenantCache{manager: manager, env: extend.Sources(manager), options: o, stopped: make(chan struct{})}
+	// The stock cache has a limiter for each kind and namespace, so QPS hardly slows its loads.
+	c.env.Feeds.Client.ExemptLists()
+	if err := connect(&c.options, manager.RESTConfig()); err != nil {
 		return nil, err
 	}
-	if o.Mapper == nil {
-		o.Mapper, err = newMapper(manager.RESTConfig())
-		if err != nil {
-			return nil, err
-		}
+	// A stock cache that is never started costs nothing, and judges the options in its own words.
+	if _, err := cache.New(manager.RESTConfig(), c.options); err != nil {
+		return nil, err
 	}
-	c := &tenantCache{manager: manager, env: extend.Sources(manager), options: o, configs: configs, stopped: make(chan struct{})}
+	if c.layout, err = newLayout(o, choosesTenants(options)); err != nil {
+		return nil, err
+	}
 	if c.tenancy, err = newTenancy(manager, c); err != nil {
 		return nil, err
 	}
@@ -112,14 +115,21 @@ func newCache(config *rest.Config, options tenantry.Options, o cache.Options) (*
 	return c, err
 }
 
-// Start runs the Manager until ctx ends, and returns its error.
+// Start runs the Manager until ctx ends, and returns its error. From the end of ctx on, reads
+// answer with what the cache held at that moment.
 func (c *tenantCache) Start(ctx context.Context) error {
 	again := c.started.Swap(true)
 	if again {
-		return errors.New("ctrlcache: the cache was already started; make a new one to run again")
+		return errors.New("informer already started")
 	}
 	defer close(c.stopped)
-	c.failure = c.manager.Run(ctx)
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	defer context.AfterFunc(ctx, func() {
+		c.freeze()
+		stop()
+	})()
+	c.failure = c.manager.Run(running)
 	return c.failure
 }
 
@@ -127,16 +137,21 @@ func (c *tenantCache) Start(ctx context.Context) error {
 func (c *tenantCache) NeedLeaderElection() bool { return false }
 
 // WaitForCacheSync waits until each tenant found at start is visible or in
-// trouble, and every kind has synced. It does not wait for subscribers, which may
-// themselves wait for an election that begins only after this returns.
+// trouble, and every kind has synced or been refused. It does not wait for subscribers,
+// which may themselves wait for an election that begins only after this returns.
 //
 // It also reports true once Start has failed. controller-runtime's manager looks
 // at Start's error only after a true, and would otherwise hang. Reads then fail.
 func (c *tenantCache) WaitForCacheSync(ctx context.Context) bool {
 	err := c.await(ctx, c.gate.settled, nil)
 	for _, k := range c.kinds.all() {
-		if err == nil {
-			err = c.await(ctx, k.view.Synced(), k.removed)
+		for _, p := range k.pieces {
+			if err == nil {
+				err = c.awaitReadable(ctx, k, p)
+			}
+			if errors.Is(err, tenantry.ErrNotSynced) { // which holds up only that kind's readers
+				err = nil
+			}
 		}
 	}
 	return err == nil || lifecycle.Closed(c.stopped) && c.failure != nil
@@ -156,6 +171,15 @@ func (c *tenantCache) await(ctx context.Context, done, moot <-chan struct{}) err
 		return ctx.Err()
 	}
 	return nil
+}
+
+// awaitFor is await with the timeout error that controller-runtime gives.
+func (c *tenantCache) awaitFor(ctx context.Context, k *kind, p *piece, done <-chan struct{}) error {
+	err := c.await(ctx, done, k.removed)
+	if err != nil && errors.Is(err, ctx.Err()) {
+		return k.timedOut(p.cause())
+	}
+	return err
 }
 
 func (c *tenantCache) stoppedError() error {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"net/http"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 )
 
@@ -36,13 +36,14 @@ func (u uncompressed) RoundTrip(req *http.Request) (*http.Response, error) {
 	return u.next.RoundTrip(req)
 }
 
-func newMapper(config *rest.Config) (mapper meta.RESTMapper, err error) {
-	httpClient, err := rest.HTTPClientFor(config)
-	if err == nil {
-		mapper, err = apiutil.NewDynamicRESTMapper(config, httpClient)
+// connect has the stock informers, and the Mapper if there is none, use the Manager's connections.
+func connect(o *cache.Options, config *rest.Config) (err error) {
+	o.HTTPClient, err = rest.HTTPClientFor(config)
+	if err == nil && o.Mapper == nil {
+		o.Mapper, err = apiutil.NewDynamicRESTMapper(config, o.HTTPClient)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("ctrlcache: cannot make a RESTMapper (or set cache.Options.Mapper): %w", err)
+		return fmt.Errorf("could not create RESTMapper from config: %w", err)
 	}
-	return mapper, nil
+	return nil
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // gate knows which tenants reads may see. It is a part that lies between the
-// watches and the subscribers, so it opens when every kind has synced and before
+// watches and the subscribers, so it opens when every kind has synced or keeps failing, and before
 // any Add, and closes after the last Remove. A part starts once, so a kind that is
 // added later does not close it again.
 type gate struct {

@@ -3,9 +3,12 @@ package ctrlcache
 import (
 	"context"
 	"fmt"
+	"maps"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
@@ -35,17 +38,20 @@ func (c *tenantCache) informer(ctx context.Context, key kindKey, options []cache
 		apply(&o)
 	}
 	k, err := c.watch(key)
-	if err == nil && c.started.Load() && ptr.Deref(o.BlockUntilSynced, true) {
-		err = c.awaitFor(ctx, k, k.view.Synced())
-	}
 	if err != nil {
 		return nil, err
+	}
+	if c.started.Load() && ptr.Deref(o.BlockUntilSynced, true) {
+		for _, p := range k.pieces {
+			if err := c.awaitFor(ctx, k, p, p.synced); err != nil {
+				return nil, err
+			}
+		}
 	}
 	return k.informer, nil
 }
 
-// RemoveInformer ends a kind's watches, handlers and indexes. New tenants no
-// longer wait for it.
+// RemoveInformer ends a kind's watches, handlers and indexes.
 func (c *tenantCache) RemoveInformer(_ context.Context, object client.Object) error {
 	key, err := c.keyOf(object)
 	if err != nil {
@@ -54,8 +60,7 @@ func (c *tenantCache) RemoveInformer(_ context.Context, object client.Object) er
 	c.kinds.edit(func(all map[kindKey]*kind) {
 		if k := all[key]; k != nil {
 			delete(all, key)
-			k.view.Close()
-			close(k.removed)
+			k.close()
 		}
 	})
 	return nil
@@ -74,39 +79,114 @@ func (c *tenantCache) IndexField(_ context.Context, object client.Object, field 
 	if err != nil {
 		return err
 	}
-	if err := k.view.AddIndex(indexName(field), extract); err != nil {
-		return fmt.Errorf("ctrlcache: cannot index %s: %w", key.gvk.Kind, err)
+	return k.addIndex(field, extract)
+}
+
+const (
+	// fieldIndex begins the name of each index that field selectors use.
+	fieldIndex = "field:"
+	// anyNamespace begins those keys of such an index, in the stock cache, that serve a list of all namespaces.
+	anyNamespace = "__all_namespaces/"
+)
+
+func (k *kind) addIndex(field string, extract client.IndexerFunc) (err error) {
+	k.indexes.edit(func(all map[string]client.IndexerFunc) {
+		if all[field] != nil {
+			err = fmt.Errorf("indexer conflict: %v", sets.New(fieldIndex+field))
+		}
+		for i := 0; i < len(k.pieces) && err == nil; i++ {
+			err = k.pieces[i].store.AddIndex(fieldIndex+field, extract)
+		}
+		if err == nil {
+			all[field] = extract
+		}
+	})
+	return err
+}
+
+// addIndexers lets field selectors use the indexes that are named and keyed as the stock cache's are.
+func (k *kind) addIndexers(indexers toolscache.Indexers) error {
+	others := toolscache.Indexers{}
+	for name, index := range indexers {
+		if field, ok := strings.CutPrefix(name, fieldIndex); !ok {
+			others[name] = index
+		} else if err := k.addIndex(field, valuesOf(index)); err != nil {
+			return err
+		}
 	}
-	k.indexes.edit(func(all map[string]client.IndexerFunc) { all[field] = extract })
+	for _, p := range k.pieces {
+		if err := p.informer.AddIndexers(others); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
-// indexName keeps a field called "namespace" apart from the built-in index.
-func indexName(field string) string { return "field:" + field }
+// adoptIndexes does the same for those that Options.NewInformer has put into its informers.
+func (k *kind) adoptIndexes() error {
+	if !k.pieces[0].stock {
+		return nil
+	}
+	own := maps.Clone(k.pieces[0].informer.GetIndexer().GetIndexers())
+	maps.DeleteFunc(own, func(name string, _ toolscache.IndexFunc) bool { return !strings.HasPrefix(name, fieldIndex) })
+	return k.addIndexers(own)
+}
 
-// resyncing is an informer whose handlers are resynced every SyncPeriod, unless
+func valuesOf(index toolscache.IndexFunc) client.IndexerFunc {
+	return func(object client.Object) (values []string) {
+		keys, _ := index(object) // an object that cannot be indexed is not found
+		for _, key := range keys {
+			if strings.HasPrefix(key, anyNamespace) || strings.HasPrefix(key, object.GetNamespace()+"/") {
+				_, value, _ := strings.Cut(key, "/")
+				values = append(values, value)
+			}
+		}
+		return values
+	}
+}
+
+// informer is a piece's informer. Its handlers are resynced every SyncPeriod, unless
 // they ask for a period of their own.
-type resyncing struct {
+type informer struct {
 	toolscache.SharedIndexInformer
-	period time.Duration
-	check  func(toolscache.ResourceEventHandler) error
+	cache *tenantCache
+	kind  *kind
+	piece *piece
 }
 
-func (r resyncing) AddEventHandlerWithResyncPeriod(handler toolscache.ResourceEventHandler, period time.Duration) (toolscache.ResourceEventHandlerRegistration, error) {
-	return r.AddEventHandlerWithOptions(handler, toolscache.HandlerOptions{ResyncPeriod: &period})
+func (i *informer) AddIndexers(indexers toolscache.Indexers) error {
+	return i.kind.addIndexers(indexers)
 }
 
-func (r resyncing) AddEventHandler(handler toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
-	return r.AddEventHandlerWithOptions(handler, toolscache.HandlerOptions{})
+func (i *informer) AddEventHandler(handler toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
+	return i.AddEventHandlerWithOptions(handler, toolscache.HandlerOptions{})
 }
 
-func (r resyncing) AddEventHandlerWithOptions(handler toolscache.ResourceEventHandler, options toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
-	if err := r.check(handler); err != nil {
-		return nil, err
+func (i *informer) AddEventHandlerWithResyncPeriod(handler toolscache.ResourceEventHandler, period time.Duration) (toolscache.ResourceEventHandlerRegistration, error) {
+	return i.AddEventHandlerWithOptions(handler, toolscache.HandlerOptions{ResyncPeriod: &period})
+}
+
+func (i *informer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHandler, options toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
+	if i.kind.follows {
+		if err := i.cache.tenancy.checkHandler(i.kind.gvk.Kind, handler); err != nil {
+			return nil, err
+		}
+		handler = i.kind.noteClaims(handler)
 	}
-	if options.ResyncPeriod == nil {
+	switch p := i.piece; {
+	case p.stock && p.follows:
+		return i.addScreened(handler, options)
+	case !p.stock && options.ResyncPeriod == nil && *p.SyncPeriod > 0:
 		// Within a tenth either way, so that controllers do not all resync at once.
-		options.ResyncPeriod = new(wait.Jitter(r.period, 0.2) - r.period/10)
+		options.ResyncPeriod = new(wait.Jitter(*p.SyncPeriod, 0.2) - *p.SyncPeriod/10)
 	}
-	return r.SharedIndexInformer.AddEventHandlerWithOptions(handler, options)
+	return i.SharedIndexInformer.AddEventHandlerWithOptions(handler, options)
+}
+
+func (i *informer) RemoveEventHandler(handle toolscache.ResourceEventHandlerRegistration) error {
+	if s, ok := handle.(*screened); ok {
+		s.end()
+		handle = s.inner
+	}
+	return i.SharedIndexInformer.RemoveEventHandler(handle)
 }

@@ -1,23 +1,18 @@
 package ctrlcache
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
-
-	"github.com/tenantry/tenantry/informers"
 )
 
 // kindKey tells the typed, unstructured and metadata-only forms of a kind apart.
@@ -30,10 +25,12 @@ type kindKey struct {
 type kind struct {
 	kindKey
 	namespaced bool
-	shared     bool // reads make no copy
-	view       *informers.View[client.Object]
+	follows    bool              // some piece does
+	pieces     []*piece          // one for each area
+	named      map[string]*piece // by namespace; the empty name has the piece for all others, if any
 	informer   cache.Informer
 	indexes    table[string, client.IndexerFunc] // by field
+	claimed    atomic.Uint64                     // see claiming
 	removed    chan struct{}
 }
 
@@ -78,7 +75,6 @@ func (c *tenantCache) watch(key kindKey) (*kind, error) {
 	if k := c.kinds.all()[key]; k != nil {
 		return k, nil
 	}
-	// Asking first keeps a kind that is not served from holding up every new tenant.
 	mapping, err := c.options.Mapper.RESTMapping(key.gvk.GroupKind(), key.gvk.Version)
 	if err != nil {
 		return nil, err
@@ -102,52 +98,61 @@ func (c *tenantCache) newKind(key kindKey, namespaced bool) (*kind, error) {
 	if !ok {
 		return nil, fmt.Errorf("ctrlcache: cannot watch %s: %s has no object metadata", key.gvk.Kind, key.goType)
 	}
-	config := c.configs.of(key.gvk)
-	view, err := informers.Watch[client.Object](c.env, informers.Options{
-		Like: like, GVK: key.gvk, LabelSelector: config.LabelSelector.String(), FieldSelector: config.FieldSelector.String(),
-		// Operators may read managedFields, and have cache.TransformStripManagedFields if they do not.
-		KeepManagedFields: true, Transform: inPlace(config.Transform),
-	})
-	if err != nil {
+	like.GetObjectKind().SetGroupVersionKind(key.gvk)
+	k := &kind{kindKey: key, namespaced: namespaced, named: map[string]*piece{}, removed: make(chan struct{})}
+	var each []*informer
+	for _, a := range c.layout.areas(key.gvk, namespaced) {
+		p, err := c.newPiece(k, like, a)
+		if err != nil {
+			k.close()
+			return nil, err
+		}
+		k.pieces, k.follows = append(k.pieces, p), k.follows || a.follows
+		for _, namespace := range a.namespaces {
+			k.named[namespace] = p
+		}
+		if a.namespaces == nil {
+			k.named[cache.AllNamespaces] = p
+		}
+		each = append(each, &informer{p.informer, c, k, p})
+	}
+	if err := k.adoptIndexes(); err != nil {
+		k.close()
 		return nil, err
 	}
-	shared := view.Informer()
-	if handler := c.options.DefaultWatchErrorHandler; handler != nil {
-		if err := shared.SetWatchErrorHandlerWithContext(handler); err != nil {
-			view.Close()
-			return nil, fmt.Errorf("ctrlcache: cannot set the watch error handler of %s: %w", key.gvk.Kind, err)
-		}
+	k.informer = each[0]
+	if len(each) > 1 {
+		k.informer = c.join(k, each)
 	}
-	check := func(handler toolscache.ResourceEventHandler) error {
-		if !namespaced {
-			return nil
-		}
-		return c.tenancy.checkHandler(key.gvk.Kind, handler)
-	}
-	return &kind{
-		kindKey: key, namespaced: namespaced, shared: *config.UnsafeDisableDeepCopy,
-		view: view, informer: resyncing{shared, *config.SyncPeriod, check}, removed: make(chan struct{}),
-	}, nil
+	return k, nil
 }
 
-// awaitFor is await with the timeout error that controller-runtime gives.
-func (c *tenantCache) awaitFor(ctx context.Context, k *kind, done <-chan struct{}) error {
-	err := c.await(ctx, done, k.removed)
-	if err != nil && errors.Is(err, ctx.Err()) {
-		return apierrors.NewTimeoutError(fmt.Sprintf("the cache of %s has not synced: %v", k.gvk.Kind, err), 0)
+// pieceOf returns nil if the options leave the namespace out.
+func (k *kind) pieceOf(namespace string) *piece {
+	if p := k.named[namespace]; p != nil {
+		return p
 	}
-	return err
+	return k.named[cache.AllNamespaces]
+}
+
+func (k *kind) close() {
+	for _, p := range k.pieces {
+		p.store.Close()
+	}
+	close(k.removed)
 }
 
 // pinned reports whether some kind is served in a namespace whether or not it is a tenant.
-func (c *tenantCache) pinned(string) bool { return false }
+func (c *tenantCache) pinned(namespace string) bool { return c.layout.pins[namespace] }
 
 // holds reports whether a kind that every replica caches, cluster-scoped or pinned, has an object of this name.
 func (c *tenantCache) holds(name client.ObjectKey) bool {
-	for _, k := range c.kinds.all() {
-		if _, err := k.view.Get("", name.Name); !k.namespaced && name.Namespace == "" && err == nil {
-			return true
+	return slices.ContainsFunc(slices.Collect(maps.Values(c.kinds.all())), func(k *kind) bool {
+		p := k.pieceOf(name.Namespace)
+		if p == nil || p.follows || k.namespaced == (name.Namespace == "") {
+			return false
 		}
-	}
-	return false
+		_, err := p.store.Get(name.Namespace, name.Name)
+		return err == nil
+	})
 }

@@ -2,108 +2,169 @@ package ctrlcache
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
+	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
+	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/informers"
 )
 
-// defaultSyncPeriod is controller-runtime's.
-const defaultSyncPeriod = 10 * time.Hour
+const (
+	// defaultSyncPeriod is controller-runtime's.
+	defaultSyncPeriod = 10 * time.Hour
+	namespaceField    = "metadata.namespace"
+)
 
-// configs are the settings of each kind, with every default filled in.
-type configs struct {
-	defaults cache.Config
-	byKind   map[schema.GroupVersionKind]cache.Config
-}
-
-func (c configs) of(gvk schema.GroupVersionKind) cache.Config {
-	if config, ok := c.byKind[gvk]; ok {
-		return config
-	}
-	return c.defaults
-}
-
-// configsOf reports every field that cannot be honoured at once.
-func configsOf(o cache.Options) (configs, error) {
-	const (
-		ownNamespaces = "tenants decide which namespaces are cached; use tenantry.Options.Selector or Namespaces"
-		needBookmarks = "watches need bookmarks to resume without a new load; leave it unset"
-		matchesAll    = "a selector that matches nothing cannot be sent to the server; use client.CacheOptions.DisableFor"
-	)
-	var problems []error
-	refuse := func(bad bool, field, why string) {
-		if bad {
-			problems = append(problems, fmt.Errorf("ctrlcache: cannot honour cache.Options.%s: %s", field, why))
+// narrowed returns the options with the tenants that DefaultNamespaces leaves, or names.
+func narrowed(options tenantry.Options, namespaces map[string]cache.Config) tenantry.Options {
+	names := slices.Sorted(maps.Keys(namespaces))
+	_, all := namespaces[cache.AllNamespaces]
+	switch {
+	case len(names) == 0:
+	case !choosesTenants(options) && all:
+		options.Selector = corev1.LabelMetadataName // which every namespace has
+	case !choosesTenants(options):
+		options.Namespaces = names
+	case !all:
+		options.Namespaces = slices.DeleteFunc(slices.Clone(options.Namespaces), func(name string) bool { return !slices.Contains(names, name) })
+		if strings.TrimSpace(options.Selector) != "" {
+			options.Selector += fmt.Sprintf(",%s in (%s)", corev1.LabelMetadataName, strings.Join(names, ","))
 		}
 	}
-	refuse(len(o.DefaultNamespaces) > 0, "DefaultNamespaces", ownNamespaces)
-	refuse(o.NewInformer != nil, "NewInformer", "informers are views of Tenantry's shared watches; leave it unset")
-	refuse(!ptr.Deref(o.DefaultEnableWatchBookmarks, true), "DefaultEnableWatchBookmarks", needBookmarks)
-	refuse(unsendable(o.DefaultLabelSelector), "DefaultLabelSelector", matchesAll)
-	refuse(unsendable(o.DefaultFieldSelector), "DefaultFieldSelector", matchesAll)
+	return options
+}
 
-	defaults := cache.Config{
-		LabelSelector:         orElse(o.DefaultLabelSelector, labels.Everything()),
-		FieldSelector:         orElse(o.DefaultFieldSelector, fields.Everything()),
-		Transform:             o.DefaultTransform,
-		UnsafeDisableDeepCopy: cmp.Or(o.DefaultUnsafeDisableDeepCopy, new(false)),
-		SyncPeriod:            cmp.Or(o.SyncPeriod, new(defaultSyncPeriod)),
+func choosesTenants(options tenantry.Options) bool {
+	return strings.TrimSpace(options.Selector) != "" || len(options.Namespaces) > 0
+}
+
+// layout decides where each kind is served, and with which settings. It never changes.
+type layout struct {
+	defaults   cache.Config // with no field unset but Transform
+	namespaces map[string]cache.Config
+	byKind     map[schema.GroupVersionKind]cache.ByObject
+	pins       map[string]bool // the namespaces that some kind is pinned to by name
+	// allIsTenants says that a kind's own "all namespaces" means the tenants. If only
+	// DefaultNamespaces names those, it is a way to reach beyond them.
+	allIsTenants bool
+	ownInformers bool
+}
+
+// An area is a set of namespaces in which one kind has the same settings.
+type area struct {
+	cache.Config
+	namespaces []string // nil for all that no other area has
+	follows    bool     // only the tenants among them are served
+	stock      bool     // our watches cannot serve it; it has at most one namespace
+}
+
+func newLayout(o cache.Options, allIsTenants bool) (*layout, error) {
+	l := &layout{
+		namespaces: maps.Clone(o.DefaultNamespaces), byKind: map[schema.GroupVersionKind]cache.ByObject{}, pins: map[string]bool{},
+		allIsTenants: allIsTenants, ownInformers: o.NewInformer != nil,
+		defaults: firstOf(cache.Config{
+			LabelSelector: o.DefaultLabelSelector, FieldSelector: o.DefaultFieldSelector, Transform: o.DefaultTransform,
+			UnsafeDisableDeepCopy: o.DefaultUnsafeDisableDeepCopy, EnableWatchBookmarks: o.DefaultEnableWatchBookmarks, SyncPeriod: o.SyncPeriod,
+		}, cache.Config{
+			LabelSelector: labels.Everything(), FieldSelector: fields.Everything(),
+			UnsafeDisableDeepCopy: new(false), EnableWatchBookmarks: new(true), SyncPeriod: new(defaultSyncPeriod),
+		}),
 	}
-	byKind := map[schema.GroupVersionKind]cache.Config{}
 	for object, by := range o.ByObject {
 		gvk, err := apiutil.GVKForObject(object, o.Scheme)
 		if err != nil {
-			problems = append(problems, fmt.Errorf("ctrlcache: cache.Options.ByObject: cannot tell the kind of %T: %w", object, err))
-			continue
+			return nil, fmt.Errorf("failed to get GVK for type %T: %w", object, err)
 		}
-		entry := "ByObject[" + gvk.Kind + "]"
-		_, twice := byKind[gvk]
-		refuse(twice, entry, "the kind has two entries, and each covers all its Go types; merge them")
-		refuse(len(by.Namespaces) > 0, entry+".Namespaces", ownNamespaces)
-		refuse(!ptr.Deref(by.EnableWatchBookmarks, true), entry+".EnableWatchBookmarks", needBookmarks)
-		refuse(unsendable(by.Label), entry+".Label", matchesAll)
-		refuse(unsendable(by.Field), entry+".Field", matchesAll)
-		config := cache.Config{
-			LabelSelector:         orElse(by.Label, defaults.LabelSelector),
-			FieldSelector:         orElse(by.Field, defaults.FieldSelector),
-			Transform:             defaults.Transform,
-			UnsafeDisableDeepCopy: cmp.Or(by.UnsafeDisableDeepCopy, defaults.UnsafeDisableDeepCopy),
-			SyncPeriod:            cmp.Or(by.SyncPeriod, defaults.SyncPeriod),
+		by.Namespaces = maps.Clone(by.Namespaces)
+		l.byKind[gvk] = by
+		for namespace := range by.Namespaces {
+			l.pins[namespace] = namespace != cache.AllNamespaces
 		}
-		if by.Transform != nil {
-			config.Transform = by.Transform
-		}
-		byKind[gvk] = config
 	}
-	return configs{defaults, byKind}, errors.Join(problems...)
+	return l, nil
 }
 
-type selector interface {
-	fmt.Stringer
-	Empty() bool
-}
-
-// orElse is cmp.Or for selectors, whose dynamic types may not be comparable.
-func orElse[S selector](s, fallback S) S {
-	if selector(s) == nil {
-		return fallback
+// areas divides a kind's namespaces by their settings.
+func (l *layout) areas(gvk schema.GroupVersionKind, namespaced bool) (areas []area) {
+	by := l.byKind[gvk]
+	ofKind := cache.Config{
+		LabelSelector: by.Label, FieldSelector: by.Field, Transform: by.Transform,
+		UnsafeDisableDeepCopy: by.UnsafeDisableDeepCopy, EnableWatchBookmarks: by.EnableWatchBookmarks, SyncPeriod: by.SyncPeriod,
 	}
-	return s
+	entries, pinned := l.namespaces, by.Namespaces != nil
+	if pinned {
+		entries = by.Namespaces
+	}
+	restFollows := !pinned || l.allIsTenants
+	if !namespaced || len(entries) == 0 {
+		return []area{l.area(firstOf(ofKind, l.defaults), nil, namespaced && restFollows, !namespaced || restFollows)}
+	}
+	names := slices.Sorted(maps.Keys(entries))
+	var plain []string // these have no settings of their own, and share one view
+	for _, name := range names {
+		config := firstOf(entries[name], ofKind, l.namespaces[name], l.defaults)
+		a := l.area(config, []string{name}, !pinned, !pinned)
+		switch {
+		case name == cache.AllNamespaces:
+			for _, other := range names[1:] {
+				config.FieldSelector = both(config.FieldSelector, fields.OneTermNotEqualSelector(namespaceField, other))
+			}
+			areas = append(areas, l.area(config, nil, restFollows, restFollows))
+		case !a.stock && reflect.ValueOf(entries[name]).IsZero():
+			plain = append(plain, name)
+		default:
+			areas = append(areas, a)
+		}
+	}
+	if len(plain) > 0 {
+		areas = append(areas, l.area(firstOf(ofKind, l.defaults), plain, true, true))
+	}
+	return areas
 }
 
-// unsendable finds Nothing(), whose text the server would read as "everything".
-func unsendable(s selector) bool { return s != nil && !s.Empty() && s.String() == "" }
+// area makes one. viewable says that a view would hold all that it is to serve.
+func (l *layout) area(config cache.Config, namespaces []string, follows, viewable bool) area {
+	return area{config, namespaces, follows, !viewable || l.ownInformers || !*config.EnableWatchBookmarks}
+}
+
+// firstOf takes each setting from the first config that has it.
+func firstOf(configs ...cache.Config) (result cache.Config) {
+	for _, c := range configs {
+		if result.LabelSelector == nil {
+			result.LabelSelector = c.LabelSelector
+		}
+		if result.FieldSelector == nil {
+			result.FieldSelector = c.FieldSelector
+		}
+		if result.Transform == nil {
+			result.Transform = c.Transform
+		}
+		result.UnsafeDisableDeepCopy = cmp.Or(result.UnsafeDisableDeepCopy, c.UnsafeDisableDeepCopy)
+		result.EnableWatchBookmarks = cmp.Or(result.EnableWatchBookmarks, c.EnableWatchBookmarks)
+		result.SyncPeriod = cmp.Or(result.SyncPeriod, c.SyncPeriod)
+	}
+	return result
+}
+
+// both adds a term to a selector. Only its text reaches the server, so Nothing() counts as empty.
+func both(selector, term fields.Selector) fields.Selector {
+	if selector.String() == "" {
+		return term
+	}
+	return fields.AndSelectors(term, selector)
+}
 
 // inPlace adapts a transform that may return another object than it was given.
 func inPlace(transform toolscache.TransformFunc) func(informers.Object) error {

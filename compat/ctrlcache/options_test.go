@@ -3,7 +3,6 @@ package ctrlcache_test
 import (
 	"context"
 	"net/http"
-	"reflect"
 	"testing"
 	"time"
 
@@ -12,74 +11,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/compat/ctrlcache"
 	"github.com/tenantry/tenantry/internal/testing/apirecord"
 	"github.com/tenantry/tenantry/internal/testing/clustertest"
 	"github.com/tenantry/tenantry/internal/testing/faults"
 )
 
-func fieldsOf[T any]() (names []string) {
-	for field := range reflect.TypeFor[T]().Fields() {
-		names = append(names, field.Name)
-	}
-	return names
-}
-
-func TestEveryUpstreamOptionIsAccountedFor(t *testing.T) {
-	t.Parallel()
-	const advice = "controller-runtime's options changed: honour or refuse the new field, test it, and add it to the migration page"
-	assert.ElementsMatch(t, []string{
-		"HTTPClient", "Scheme", "Mapper", "SyncPeriod", "ReaderFailOnMissingInformer", "DefaultNamespaces",
-		"DefaultLabelSelector", "DefaultFieldSelector", "DefaultTransform", "DefaultWatchErrorHandler",
-		"DefaultUnsafeDisableDeepCopy", "DefaultEnableWatchBookmarks", "ByObject", "NewInformer",
-	}, fieldsOf[cache.Options](), advice)
-	assert.ElementsMatch(t, []string{
-		"Namespaces", "Label", "Field", "Transform", "UnsafeDisableDeepCopy", "EnableWatchBookmarks", "SyncPeriod",
-	}, fieldsOf[cache.ByObject](), advice)
-	assert.ElementsMatch(t, []string{"BlockUntilSynced"}, fieldsOf[cache.InformerGetOptions](), advice)
-}
-
 func forConfigMaps(by cache.ByObject) map[client.Object]cache.ByObject {
 	return map[client.Object]cache.ByObject{&corev1.ConfigMap{}: by}
-}
-
-func TestOptionsThatCannotBeHonouredAreRefusedByName(t *testing.T) {
-	t.Parallel()
-	f := newFixture(t)
-	one := map[string]cache.Config{"team-a": {}}
-	for field, options := range map[string]cache.Options{
-		"DefaultNamespaces":                        {DefaultNamespaces: one},
-		"NewInformer":                              {NewInformer: toolscache.NewSharedIndexInformer},
-		"DefaultEnableWatchBookmarks":              {DefaultEnableWatchBookmarks: new(false)},
-		"DefaultLabelSelector":                     {DefaultLabelSelector: labels.Nothing()},
-		"DefaultFieldSelector":                     {DefaultFieldSelector: fields.Nothing()},
-		"ByObject[ConfigMap].Namespaces":           {ByObject: forConfigMaps(cache.ByObject{Namespaces: one})},
-		"ByObject[ConfigMap].EnableWatchBookmarks": {ByObject: forConfigMaps(cache.ByObject{EnableWatchBookmarks: new(false)})},
-		"ByObject[ConfigMap].Label":                {ByObject: forConfigMaps(cache.ByObject{Label: labels.Nothing()})},
-		"ByObject[ConfigMap].Field":                {ByObject: forConfigMaps(cache.ByObject{Field: fields.Nothing()})},
-		"ByObject[ConfigMap]": {ByObject: map[client.Object]cache.ByObject{
-			&corev1.ConfigMap{}: {}, as("ConfigMap", &metav1.PartialObjectMetadata{}): {},
-		}},
-		"ByObject": {Scheme: runtime.NewScheme(), ByObject: forConfigMaps(cache.ByObject{})},
-	} {
-		_, err := f.newCacheFunc()(f.config, options)
-		assert.ErrorContains(t, err, "cache.Options."+field+":")
-	}
-	f.cache(cache.Options{DefaultEnableWatchBookmarks: new(true), ByObject: forConfigMaps(cache.ByObject{Namespaces: map[string]cache.Config{}})})
-
-	coordinated := tenantry.Options{Selector: "a=b", Coordination: &tenantry.Coordination{Namespace: "ops"}}
-	_, err := ctrlcache.New(coordinated)(f.config, cache.Options{})
-	assert.ErrorContains(t, err, "Options.Coordination")
 }
 
 func TestSelectorsOfAKindReplaceTheDefaults(t *testing.T) {

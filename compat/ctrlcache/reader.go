@@ -5,18 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -30,32 +27,42 @@ import (
 // that a caller who pages gets an error and not a list that looks complete.
 const noContinue = "continue-not-supported"
 
+// errDeleted is about a namespace that is gone, and so has no objects.
+var errDeleted = errors.New("the namespace was deleted")
+
 func (c *tenantCache) Get(ctx context.Context, name client.ObjectKey, out client.Object, options ...client.GetOption) error {
 	key, err := c.keyOf(out)
 	if err != nil {
 		return err
 	}
-	k, err := c.readable(ctx, key, name.Namespace)
-	if errors.Is(err, errDeleted) {
-		return k.notFound(name.Name)
-	}
+	k, err := c.readable(key)
 	if err != nil {
 		return err
 	}
-	if k.namespaced && name.Namespace == "" {
+	if !k.namespaced {
+		name.Namespace = ""
+	}
+	var o client.GetOptions
+	if len(options) > 0 { // applying them allocates
+		o = *new(client.GetOptions).ApplyOptions(options)
+	}
+	r := read{ctx: ctx, cache: c, kind: k, frozen: c.frozen.Load(), consistent: !o.DisableReadYourWritesConsistency}
+	p := k.pieceOf(name.Namespace)
+	object, err := r.get(p, name)
+	if r.overtaken() {
+		r.frozen = true
+		object, err = r.get(p, name)
+	}
+	switch {
+	case err == nil:
+	case apierrors.IsNotFound(err), errors.Is(err, errDeleted):
 		return k.notFound(name.Name)
+	default:
+		return c.inStockWords(err, "get", name, name.Namespace, p)
 	}
-	object, err := k.view.Get(name.Namespace, name.Name)
-	if errors.Is(err, tenantry.ErrNotTenant) {
-		err = c.hidden(k, name.Namespace)
+	if found := reflect.TypeOf(object); found != key.goType {
+		return fmt.Errorf("cache had type %s, but %s was asked for", found, key.goType)
 	}
-	if apierrors.IsNotFound(err) || errors.Is(err, errDeleted) {
-		return k.notFound(name.Name)
-	}
-	if err != nil {
-		return err
-	}
-	o := new(client.GetOptions).ApplyOptions(options)
 	reflect.ValueOf(out).Elem().Set(reflect.ValueOf(k.handOut(object, o.UnsafeDisableDeepCopy)).Elem())
 	return nil
 }
@@ -68,31 +75,29 @@ func (c *tenantCache) List(ctx context.Context, out client.ObjectList, options .
 	if err != nil {
 		return err
 	}
-	k, err := c.readable(ctx, key, o.Namespace)
-	if errors.Is(err, errDeleted) {
-		return meta.SetList(out, nil)
-	}
-	if err == nil && k.namespaced && o.Namespace == "" {
-		err = c.tenancy.checkListOfAll(key.gvk.Kind, options)
-	}
+	k, err := c.readable(key)
 	if err != nil {
 		return err
 	}
-	if o.Continue != "" {
-		return errors.New("ctrlcache: the continue list option is not supported by the cache; page with the manager's APIReader")
+	if k.follows && o.Namespace == "" {
+		if err := c.tenancy.checkListOfAll(key.gvk.Kind, options); err != nil {
+			return err
+		}
 	}
-	objects, err := k.find(o.Namespace, o.FieldSelector)
-	if errors.Is(err, tenantry.ErrNotTenant) {
-		err = c.hidden(k, o.Namespace)
+	if o.Continue != "" {
+		return errors.New("continue list option is not supported by the cache")
+	}
+	r := read{ctx: ctx, cache: c, kind: k, frozen: c.frozen.Load(), consistent: !o.DisableReadYourWritesConsistency}
+	found, err := r.list(o)
+	if r.overtaken() {
+		r.frozen = true
+		found, err = r.list(o)
 	}
 	if err != nil && !errors.Is(err, errDeleted) {
-		return err
+		return c.inStockWords(err, "list", o.Namespace, o.Namespace, k.pieceOf(o.Namespace))
 	}
-	if k.namespaced && o.Namespace == "" {
-		objects = c.visible(objects)
-	}
-	items := make([]runtime.Object, 0, len(objects))
-	for _, object := range objects {
+	items := make([]runtime.Object, 0, len(found))
+	for _, object := range found {
 		if o.Limit > 0 && int64(len(items)) == o.Limit {
 			break
 		}
@@ -122,101 +127,43 @@ func (c *tenantCache) itemKeyOf(list client.ObjectList) (kindKey, error) {
 	return c.typedKey(gvk)
 }
 
-// readable returns a kind once it has synced, if the namespace may be read.
-func (c *tenantCache) readable(ctx context.Context, key kindKey, namespace string) (*kind, error) {
-	if lifecycle.Closed(c.stopped) {
+// readable returns a kind, which need not have synced, if the cache takes reads.
+func (c *tenantCache) readable(key kindKey) (*kind, error) {
+	k := c.kinds.all()[key]
+	switch {
+	case k == nil && c.options.ReaderFailOnMissingInformer:
+		return nil, &cache.ErrResourceNotCached{GVK: key.gvk}
+	case lifecycle.Closed(c.stopped) && (k == nil || !c.frozen.Load()):
 		return nil, c.stoppedError()
 	}
-	if c.options.ReaderFailOnMissingInformer && c.kinds.all()[key] == nil {
-		return nil, &cache.ErrResourceNotCached{GVK: key.gvk}
-	}
 	k, err := c.watch(key)
-	if err != nil {
-		return nil, err
-	}
-	if !c.started.Load() {
+	if err == nil && !c.started.Load() {
 		return nil, &cache.ErrCacheNotStarted{}
 	}
-	if err := c.awaitFor(ctx, k, k.view.Synced()); err != nil {
-		return nil, err
-	}
-	if !k.namespaced || c.gate.shows(namespace) {
-		return k, nil
-	}
-	// A read that comes just after Start waits, as it does in controller-runtime.
-	if err := c.awaitFor(ctx, k, c.gate.settled); err != nil {
-		return nil, err
-	}
-	if namespace != "" && !c.gate.shows(namespace) {
-		return k, c.hidden(k, namespace)
-	}
-	return k, nil
+	return k, err
 }
 
-var errDeleted = errors.New("the namespace was deleted")
-
-func (c *tenantCache) hidden(k *kind, namespace string) error {
-	if c.tenancy.deleted(namespace) {
-		return errDeleted
-	}
-	return fmt.Errorf("cannot read %s in namespace %q: %w", k.gvk.Kind, namespace, c.tenancy.unreadable(namespace))
+// unknownNamespaceError is tenantry.ErrNotTenant in the words of the stock cache.
+type unknownNamespaceError struct {
+	words string
+	cause error
 }
 
-// visible drops the objects of hidden tenants. It asks once per namespace, so a
-// tenant that joins meanwhile is listed whole or not at all.
-func (c *tenantCache) visible(sorted []client.Object) []client.Object {
-	var namespace string
-	var shown bool
-	kept := sorted[:0]
-	for _, object := range sorted {
-		if next := object.GetNamespace(); next != namespace {
-			namespace, shown = next, c.gate.shows(next)
-		}
-		if shown {
-			kept = append(kept, object)
-		}
-	}
-	return kept
-}
+func (e *unknownNamespaceError) Error() string { return e.words }
+func (e *unknownNamespaceError) Unwrap() error { return e.cause }
 
-// find returns the shared objects that match a field selector, which may be nil.
-func (k *kind) find(namespace string, selector fields.Selector) (objects []client.Object, err error) {
-	if selector == nil {
-		objects, err = k.view.List(namespace)
-	} else {
-		objects, err = k.byFields(namespace, selector)
+// inStockWords rewords the error for a namespace that is not cached. That of another
+// replica's tenant keeps its advice.
+func (c *tenantCache) inStockWords(err error, verb string, what any, namespace string, p *piece) error {
+	if !errors.Is(err, tenantry.ErrNotTenant) || p != nil && c.manager.Standing(namespace).Selected {
+		return err
 	}
-	if !k.namespaced && namespace != "" { // the view ignores the namespace, but controller-runtime does not
-		return nil, err
-	}
-	return objects, err
-}
-
-func (k *kind) byFields(namespace string, selector fields.Selector) ([]client.Object, error) {
-	terms, indexes := selector.Requirements(), k.indexes.all()
-	inexact := func(term fields.Requirement) bool {
-		return term.Operator != selection.Equals && term.Operator != selection.DoubleEquals
-	}
-	if len(terms) == 0 || slices.ContainsFunc(terms, inexact) {
-		return nil, fmt.Errorf("ctrlcache: cannot list %s by %q: non-exact field matches are not supported by the cache; use field=value", k.gvk.Kind, selector)
-	}
-	for _, term := range terms {
-		if indexes[term.Field] == nil {
-			return nil, fmt.Errorf("ctrlcache: cannot list %s: index with name %s does not exist; add it with IndexField", k.gvk.Kind, indexName(term.Field))
-		}
-	}
-	objects, err := k.view.ByIndex(namespace, indexName(terms[0].Field), terms[0].Value)
-	for _, term := range terms[1:] {
-		objects = slices.DeleteFunc(objects, func(object client.Object) bool {
-			return !slices.Contains(indexes[term.Field](object), term.Value)
-		})
-	}
-	return objects, err
+	return &unknownNamespaceError{fmt.Sprintf("unable to %s: %v because of unknown namespace for the cache", verb, what), err}
 }
 
 // handOut returns what a reader gets of a cached object.
 func (k *kind) handOut(object client.Object, shared *bool) runtime.Object {
-	if k.shared || ptr.Deref(shared, false) {
+	if p := k.pieceOf(object.GetNamespace()); ptr.Deref(shared, false) || p != nil && *p.UnsafeDisableDeepCopy {
 		return object
 	}
 	own := object.DeepCopyObject()

@@ -129,7 +129,7 @@ func TestReadsEqualThoseOfTheStockCache(t *testing.T) {
 		wantErr, err := stock.List(f.patient(), want, tc.options...), ours.List(f.patient(), got, tc.options...)
 		if tc.count == fails {
 			assert.Error(t, wantErr, name)
-			assert.Error(t, err, name)
+			assert.Equal(t, wantErr, err, name)
 			continue
 		}
 		require.NoError(t, wantErr, name)
@@ -180,7 +180,7 @@ func TestReadsAreCopiesUnlessAskedOtherwise(t *testing.T) {
 	check(f.start(f.cache(cache.Options{DefaultUnsafeDisableDeepCopy: new(true), ByObject: byObject(new(false))})), false, nil, nil)
 }
 
-func TestReadsFailBeforeStartAndAfterStop(t *testing.T) {
+func TestReadsFailBeforeStartAndOfNewKindsAfterStop(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, "configmaps")
 	namespace := f.tenants.Create(t, 1)[0]
@@ -196,7 +196,8 @@ func TestReadsFailBeforeStartAndAfterStop(t *testing.T) {
 	assert.ErrorContains(t, c.Start(t.Context()), "already started")
 	assert.Equal(t, []string{"a"}, f.names(c))
 	stop()
-	assert.ErrorIs(t, c.List(t.Context(), &corev1.ConfigMapList{}), tenantry.ErrClosed)
+	assert.Equal(t, []string{"a"}, f.names(c))
+	assert.ErrorIs(t, c.List(t.Context(), &corev1.SecretList{}), tenantry.ErrClosed)
 }
 
 func TestFirstReadWaitsForItsKindAndHidesNoOther(t *testing.T) {
@@ -218,7 +219,7 @@ func TestFirstReadWaitsForItsKindAndHidesNoOther(t *testing.T) {
 	assert.Equal(t, []string{"a"}, f.names(c, client.InNamespace(namespace)))
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	assert.True(t, apierrors.IsTimeout(c.Get(ended, key, &corev1.Secret{})))
+	assert.Equal(t, apierrors.NewTimeoutError("failed waiting for *v1.Secret Informer to sync", 0), c.Get(ended, key, &corev1.Secret{}))
 	assert.False(t, c.WaitForCacheSync(ended))
 	informer, err := c.GetInformer(ended, &corev1.Secret{}, cache.BlockUntilSynced(false))
 	require.NoError(t, err)

@@ -28,6 +28,7 @@ type Client struct {
 	config  *rest.Config
 	base    *url.URL
 	limiter flowcontrol.RateLimiter // nil unless the user asked for one
+	unpaced bool                    // lists do not wait for the limiter
 	dialer  *connrotation.Dialer
 	count   func(verb, code string)
 
@@ -71,6 +72,10 @@ func New(config *rest.Config, count func(verb, code string)) (*Client, error) {
 	}
 	return c, nil
 }
+
+// ExemptLists leaves the pace of lists to the load gate, whatever the config's QPS. A
+// RateLimiter is still obeyed. It comes before the first request.
+func (c *Client) ExemptLists() { c.unpaced = c.config.RateLimiter == nil }
 
 // dial ties connections to the client: net/http goes on dialling after the
 // request that asked for it has been cancelled.
@@ -137,6 +142,7 @@ func (c *Client) send(req *http.Request, large bool) (*http.Response, error) {
 	case err != nil:
 	case c.ctx.Err() != nil:
 		err = errClosed
+	case c.unpaced && verb == "list":
 	case c.limiter != nil && verb != "watch" && resource != "leases" && resource != "":
 		// A renewal that waited behind a burst of other requests would cost a shard.
 		err = c.limiter.Wait(req.Context())

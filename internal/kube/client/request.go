@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/metrics"
 
 	"github.com/tenantry/tenantry/internal/kube/wire"
 )
@@ -46,9 +47,12 @@ func (c *Client) Open(ctx context.Context, r Request) (*http.Response, error) {
 		req.Header.Set("Content-Type", r.ContentType)
 	}
 	resp, err := c.send(req, r.Bulk)
+	// client-go counts the requests that it makes through RoundTrip, and never sees these.
 	if err != nil {
+		metrics.RequestResult.Increment(ctx, "<error>", req.Method, target.Host)
 		return nil, err
 	}
+	metrics.RequestResult.Increment(ctx, strconv.Itoa(resp.StatusCode), req.Method, target.Host)
 	if resp.StatusCode/100 == 2 {
 		return resp, nil
 	}
