@@ -38,6 +38,7 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		newKillCommand(),
 		newSparseCommand(),
 		newOperatorCommand(),
+		newOnboardCommand(),
 		&cobra.Command{
 			Use:    contender.Command,
 			Hidden: true,
