@@ -66,7 +66,8 @@ func takeOver(p *platform) {
 	assert.Zero(p, p.requests.Count(apirecord.Request.IsWrite))
 	p.start()
 	p.awaitMatch()
-	assert.Equal(p, uids, []string{theirs.uid(), restored.uid()})
+	after := []string{theirs.uid(), restored.uid()}
+	assert.Equal(p, uids, after)
 	for _, o := range []object{theirs, restored} {
 		assert.Equal(p, "map[ingress:[map[from:[map[podSelector:map[]]]]] podSelector:map[] policyTypes:[Ingress]]", o.field("spec"))
 	}

@@ -60,7 +60,8 @@ func TestAdoptionKeepsTheUIDAndSettles(t *testing.T) {
 			for tool, ns := range tenants {
 				p.waitHealthy(ns)
 				in.assertOurs(ns, wanted...)
-				assert.Equal(t, before[tool], []any{in.uids(ns, wanted...), in.value(ns, wanted[2], "spec", "clusterIP")}, tool)
+				after := []any{in.uids(ns, wanted...), in.value(ns, wanted[2], "spec", "clusterIP")}
+				assert.Equal(t, before[tool], after, tool)
 				assert.Equal(t, "fast", in.value(ns, settings, "data", "mode"), tool)
 				for i, path := range [][]string{{"data", "theirs"}, {"spec", "minReadySeconds"}, {"spec", "publishNotReadyAddresses"}} {
 					assert.Equal(t, name == "exact", in.value(ns, wanted[i], path...) == nil, "%v from %s", path, tool)

@@ -140,7 +140,7 @@ func (g *gate) total() (total int) {
 func (g *gate) describe(outcome plan.Outcome) error {
 	what := fmt.Sprintf("%d deletions are", outcome.Hold.Count)
 	if len(outcome.Held) == 1 && outcome.Hold.Count == 1 {
-		what = "the deletion of " + outcome.Held[0].Key.String() + " is"
+		what = "the deletion of " + outcome.Held[0].String() + " is"
 	} else if len(outcome.Held) > 0 {
 		what = fmt.Sprintf("%d deletions, such as that of %s, are", outcome.Hold.Count, outcome.Held[0].Key)
 	}

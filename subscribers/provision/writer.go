@@ -99,7 +99,7 @@ func (w *writer) Do(ctx context.Context, step plan.Step) (live *plan.Live, err e
 	if err := w.mayWrite(ctx); err != nil {
 		return nil, err
 	}
-	log := w.p.log.WithValues("tenant", w.of.Name, "object", step.Key.String(), "reason", step.Reason)
+	log := w.p.log.WithValues("tenant", w.of.Name, "object", step.String(), "reason", step.Reason)
 	switch step.Op {
 	case plan.Create, plan.Update:
 		if live, err = w.apply(ctx, step); err != nil {

@@ -45,7 +45,7 @@ func (s Stored) Explain(c *config.Config) Explanation {
 	components, warnings := s.components()
 	tenancies := tenanciesOf(ns)
 	e := Explanation{Namespace: ns.Name, Tenant: len(tenancies) > 0, Terminating: ns.DeletionTimestamp != nil, Components: []Tenancy{}}
-	e.Held, e.Warnings = s.heldIn(ns.Name), append(warnings, s.gap.warnings(tenancies)...)
+	e.Held, e.Warnings = s.heldIn(ns.Name), slices.Concat(warnings, s.gap.warnings(tenancies))
 	for _, name := range slices.Sorted(maps.Keys(tenancies)) {
 		t := Tenancy{Component: name, Tenant: tenancies[name], Shards: len(components.get(name).Shards)}
 		if part, _, found := strings.Cut(t.Message, ": "); found && !strings.HasPrefix(t.Message, "waiting for ") {

@@ -104,7 +104,7 @@ func (in *Input) finalizing(leftovers []*Live) string {
 		awaited := live.Deleting() && in.Now.Sub(live.DeletedAt) < RightsWait ||
 			due && step.Op == Delete && (!in.failed[live.Key] || in.Now.Sub(in.Since) < RightsWait)
 		if awaited && live.Finalizers && !isRight(live.Kind) {
-			return "the finalizers of " + live.Key.String()
+			return "the finalizers of " + live.String()
 		}
 	}
 	if in.Situation == Left && in.Now.Sub(in.Since) < RightsWait {

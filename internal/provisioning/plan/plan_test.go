@@ -135,7 +135,7 @@ func TestWhatLeftUnderKeepStaysWhenTheLineIsLost(t *testing.T) {
 		if released {
 			p.reconcile()
 		}
-		p = p.start(0, config{manifests: p.config.manifests})
+		p = p.start(0, config{manifests: p.manifests})
 		p.reconcile()
 		p.reconcile()
 		require.ElementsMatch(t, []string{"release one/ClusterRole a-one", "release one/ConfigMap a"}, p.writes)

@@ -103,7 +103,7 @@ func (c *cluster) checkWrite(at address, step plan.Step, old *object) {
 	}
 	require.False(c.t, c.promised[old.GetUID()], "%s was to be kept", at)
 	require.False(c.t, isStorage(at), "%s holds data", at)
-	require.True(c.t, len(c.config.manifests) > 0 || c.force || c.approved[at.tenant] > 0, "an empty config deletes %s", at)
+	require.True(c.t, len(c.manifests) > 0 || c.force || c.approved[at.tenant] > 0, "an empty config deletes %s", at)
 	c.checkBudget(c.t, at.tenant, c.maxDeletes, c.now)
 	if step.Op == plan.Recreate {
 		c.checkRecreate(at, step.Want, old)

@@ -272,7 +272,7 @@ func (r *run) finish(p Plan) Outcome {
 				p.Steps[old].Key, failure.Key, failure.Err)
 		}
 	}
-	r.Problems, r.Settled = append(r.failed, p.Problems...), p.Settled
+	r.Problems, r.Settled = slices.Concat(r.failed, p.Problems), p.Settled
 	slices.SortStableFunc(r.Problems, func(a, b Problem) int {
 		// The order must not depend on what was postponed, or each call would rewrite the condition.
 		return cmp.Or(cmp.Compare(a.Severity, b.Severity), deletionOrder(a.Key, b.Key))

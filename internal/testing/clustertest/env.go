@@ -59,7 +59,9 @@ func (s suite) Run() int {
 func Shared(t testing.TB) *Env {
 	t.Helper()
 	require.True(t, shared.managed, "clustertest.Shared needs a TestMain that calls clustertest.Main")
-	shared.once.Do(func() { shared.env, shared.err = start(context.Background(), localcluster.Options{ControllerManager: true}) })
+	shared.once.Do(func() {
+		shared.env, shared.err = start(context.Background(), localcluster.Options{ControllerManager: true})
+	})
 	require.NoError(t, shared.err)
 	return shared.env
 }
