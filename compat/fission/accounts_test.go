@@ -41,8 +41,9 @@ func TestStrategyDecidesWhetherAccountsGoAndHelmsStayUntouched(t *testing.T) {
 			helms, err := env.Admin.CoreV1().ServiceAccounts(static).Create(ctx,
 				&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "fission-fetcher"}}, metav1.CreateOptions{FieldManager: "helm"})
 			require.NoError(t, err)
-			provisioned := func(ns string) int {
-				ours := metav1.ListOptions{LabelSelector: "tenantry.io/owner"}
+			const owned, kept = "tenantry.io/owner", "tenantry.io/kept"
+			count := func(label, ns string) int {
+				ours := metav1.ListOptions{LabelSelector: label}
 				accounts, err := env.Admin.CoreV1().ServiceAccounts(ns).List(ctx, ours)
 				require.NoError(t, err)
 				roles, err := env.Admin.RbacV1().Roles(ns).List(ctx, ours)
@@ -60,14 +61,15 @@ func TestStrategyDecidesWhetherAccountsGoAndHelmsStayUntouched(t *testing.T) {
 			require.NoError(t, m.Subscribe(onAdd(func(ctx context.Context, t tenantry.Tenant) error { return m.EnsureNamespaceSA(ctx, t.Name) })))
 			run(t, m)
 			awaitResolved(t, m, labelled, static)
-			assert.Equal(t, 6, provisioned(labelled))
-			assert.Equal(t, 5, provisioned(static))
+			assert.Equal(t, 6, count(owned, labelled))
+			assert.Equal(t, 5, count(owned, static))
 
 			tenants.Unlabel(t, labelled)
 			require.NoError(t, m.DispatchRemove(ctx, static))
 			clustertest.Eventually(t, "both are removed", func() bool { return len(m.Snapshot()) == 0 })
 			assert.Equal(t, []string{"add", call}, calls.of(labelled))
-			assert.Equal(t, map[string]int{"clean": 0, "forget": 11}[call], provisioned(labelled)+provisioned(static))
+			assert.Zero(t, count(owned, labelled)+count(owned, static))
+			assert.Equal(t, map[string]int{"clean": 0, "forget": 11}[call], count(kept, labelled)+count(kept, static))
 			assert.ErrorIs(t, m.EnsureNamespaceSA(ctx, labelled), tenantry.ErrNotTenant)
 			after, err := env.Admin.CoreV1().ServiceAccounts(static).Get(ctx, helms.Name, metav1.GetOptions{})
 			require.NoError(t, err)

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/extend"
 	"github.com/tenantry/tenantry/internal/provisioning/preset"
 )
 
@@ -44,7 +43,7 @@ func newResolver(manager *tenantry.Manager, redirects preset.Namespaces) *Namesp
 // Snapshot returns the active tenants in order of name: those for which every AddFunc
 // has succeeded and no RemoveFunc has begun.
 func (r *NamespaceResolver) Snapshot() []string {
-	names := slices.DeleteFunc(extend.Sources(r.manager).Table.Members(), func(name string) bool { return !r.manager.Active(name) })
+	names := r.manager.Tenants()
 	slices.Sort(names)
 	return names
 }
