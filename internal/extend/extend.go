@@ -39,6 +39,9 @@ func Feeds(m Manager) *feed.Env { return m.pieces().sources.Feeds }
 // Ledger is where such a watch accounts for its objects.
 func Ledger(m Manager) *leak.Ledger { return m.pieces().sources.Ledger }
 
+// Discovery returns the watch on Namespaces, for an adapter that follows their conditions.
+func Discovery(m Manager) *discovery.Discovery { return m.pieces().discovery }
+
 // Deletions is [discovery.Discovery.Deletions].
 func Deletions(m Manager) func(namespace string) bool { return m.pieces().discovery.Deletions() }
 

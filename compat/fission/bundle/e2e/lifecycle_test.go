@@ -1,0 +1,125 @@
+package e2e
+
+import (
+	"testing"
+
+	fv1 "github.com/fission/fission/pkg/apis/core/v1"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenantry/tenantry/compat/fission/bundle/internal/rig"
+	"github.com/tenantry/tenantry/internal/testing/apirecord"
+	"github.com/tenantry/tenantry/internal/testing/clustertest"
+)
+
+func TestANamespaceJoinsServesLeavesAndJoinsAgain(t *testing.T) {
+	f := newFixture(t)
+	all := []fv1.ExecutorType{poolmgr, newdeploy, container}
+	f.create(all...)
+	f.awaitRoute(poolmgr, false)
+	require.Empty(t, f.deployments(""))
+
+	f.join()
+	f.awaitDeployment("owner=buildermgr")
+	for _, executor := range all {
+		f.bringUp(executor)
+		f.invoke(executor)
+	}
+	workloads := f.specs()
+	require.Len(t, workloads, 4)
+	require.True(t, f.hasGoroutine(f.executor, "poolmgr.(*GenericPool)."))
+
+	f.leave()
+	for _, executor := range all {
+		f.awaitRoute(executor, false)
+	}
+	f.awaitNoGoroutine(f.executor, "poolmgr.(*GenericPool).")
+	assert.Equal(t, workloads, f.specs())
+
+	f.join()
+	for _, executor := range all {
+		f.invoke(executor)
+	}
+	assert.Equal(t, workloads, f.specs())
+	assert.EqualValues(t, 1, f.pods.specialized.Load(), "the warm Pod serves again")
+	f.assertNoWorkloadDeleted(f.executor, f.builder)
+}
+
+func TestLeavingKeepsAFunctionThatIsStillStarting(t *testing.T) {
+	f := newFixture(t)
+	f.create(newdeploy)
+	f.join()
+	starting := f.awaitDeployment("executorType=newdeploy")
+	f.leave()
+	f.awaitNoGoroutine(f.executor, "newdeploy.(*NewDeploy).fnCreate")
+	f.join()
+	f.bringUp(newdeploy)
+	f.invoke(newdeploy)
+	assert.Equal(t, starting.UID, f.awaitDeployment("executorType=newdeploy").UID)
+	f.assertNoWorkloadDeleted(f.executor)
+}
+
+func TestJoiningAgainCatchesUpWithWhatChanged(t *testing.T) {
+	f := newFixture(t)
+	f.create(newdeploy, container)
+	f.join()
+	f.awaitDeployment("executorType=poolmgr")
+	for _, executor := range []fv1.ExecutorType{newdeploy, container} {
+		f.bringUp(executor)
+		f.invoke(executor)
+	}
+	f.leave()
+
+	api := cluster.Fission.CoreV1()
+	require.NoError(t, api.Functions(f.ns).Delete(t.Context(), string(container), metav1.DeleteOptions{}))
+	_, err := api.Environments(f.ns).Patch(t.Context(), "runtime", types.MergePatchType, []byte(`{"spec":{"runtime":{"image":"runtime:2"}}}`), metav1.PatchOptions{})
+	require.NoError(t, err)
+	f.join()
+	for _, selector := range []string{"executorType=newdeploy", "executorType=poolmgr"} {
+		clustertest.EventuallyEqual(t, "runtime:2", func() string { return f.awaitDeployment(selector).Spec.Template.Spec.Containers[0].Image })
+	}
+	f.invoke(newdeploy)
+	f.awaitRoute(container, false)
+	assert.Empty(t, f.deployments("executorType=container"))
+}
+
+func TestDeletingAFunctionOrAnEnvironmentDeletesItsWorkloads(t *testing.T) {
+	f := newFixture(t)
+	f.create(newdeploy)
+	f.join()
+	f.awaitDeployment("owner=buildermgr")
+	f.awaitDeployment("executorType=poolmgr")
+	f.bringUp(newdeploy)
+	f.invoke(newdeploy)
+	require.NoError(t, cluster.Fission.CoreV1().Functions(f.ns).Delete(t.Context(), string(newdeploy), metav1.DeleteOptions{}))
+	require.NoError(t, cluster.Fission.CoreV1().Environments(f.ns).Delete(t.Context(), "runtime", metav1.DeleteOptions{}))
+	clustertest.EventuallyEqual(t, 0, func() int { return len(f.deployments("")) })
+}
+
+func TestTimersAndWatchTriggersFollowTheirNamespace(t *testing.T) {
+	f := &fixture{T: t, pods: newStandIn(t)}
+	timer, watcher := f.run(rig.Timer, f.pods.url), f.run(rig.KubeWatcher, f.pods.url)
+	f.ns = f.namespace()
+	meta, target := metav1.ObjectMeta{Name: "trigger"}, fv1.FunctionReference{Type: fv1.FunctionReferenceTypeFunctionName, Name: "hello"}
+	_, err := cluster.Fission.CoreV1().TimeTriggers(f.ns).Create(t.Context(), &fv1.TimeTrigger{
+		ObjectMeta: meta, Spec: fv1.TimeTriggerSpec{Cron: "@every 1s", FunctionReference: target},
+	}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	_, err = cluster.Fission.CoreV1().KubernetesWatchTriggers(f.ns).Create(t.Context(), &fv1.KubernetesWatchTrigger{
+		ObjectMeta: meta, Spec: fv1.KubernetesWatchTriggerSpec{Namespace: f.ns, Type: "pod", FunctionReference: target},
+	}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	podWatches := func() int { return watcher.Requests.OpenWatches(apirecord.Resource("pods")) }
+
+	for range 2 {
+		before := f.pods.calls.Load()
+		f.setManaged(true)
+		clustertest.Eventually(t, "the timer fires", func() bool { return f.pods.calls.Load() > before })
+		clustertest.EventuallyEqual(t, 1, podWatches)
+		f.setManaged(false)
+		f.awaitNoGoroutine(timer, "robfig/cron", "publisher.(*WebhookPublisher)")
+		clustertest.EventuallyEqual(t, 0, podWatches)
+	}
+}

@@ -1,0 +1,48 @@
+// Package e2e tests the processes of bin/fission-bundle on a real API server. Every process
+// sees every labelled namespace, so the tests take turns.
+package e2e
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/tenantry/tenantry/compat/fission/bundle/internal/rig"
+)
+
+var (
+	cluster *rig.Cluster
+	binary  string
+)
+
+func TestMain(m *testing.M) {
+	code, err := run(context.Background(), m)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+func run(ctx context.Context, m *testing.M) (code int, err error) {
+	binary, err = filepath.Abs(cmp.Or(os.Getenv("FISSION_BUNDLE"), "../../../../bin/fission-bundle"))
+	if err == nil {
+		_, err = os.Stat(binary)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("%w; run make fission-bundle", err)
+	}
+	cluster, err = rig.Start(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, cluster.Stop()) }()
+	if err := errors.Join(cluster.GrantExtra(ctx), cluster.GrantChart(ctx, "default")); err != nil {
+		return 0, err
+	}
+	return m.Run(), nil
+}
