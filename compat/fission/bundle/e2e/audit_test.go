@@ -145,7 +145,8 @@ func TestAccountsNeverDangle(t *testing.T) {
 	require.Equal(t, 6, f.accounts())
 	heal := f.executor.Faults.Inject(unavailable, func(r *http.Request) bool { return r.Method == http.MethodDelete })
 	f.setManaged(false)
-	f.awaitReason("Deregistering")
+	clustertest.Eventually(t, "the clean-up has failed more than once", func() bool { return f.executor.Faults.Injected() > 6 })
+	require.Equal(t, 6, f.accounts())
 	heal()
 	clustertest.EventuallyEqual(t, 0, f.accounts)
 

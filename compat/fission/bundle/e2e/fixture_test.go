@@ -57,7 +57,7 @@ func (f *fixture) run(component, peer string, env ...string) *rig.Process {
 		log, _ := os.ReadFile(p.LogPath())
 		assert.False(f, strings.Contains(string(log), "panic"), "%s panicked", component)
 		if f.Failed() {
-			f.Logf("the end of the log of %s:\n%s", component, log[max(0, len(log)-6000):])
+			f.Logf("the end of the log of %s:\n%s", component, log[max(0, len(log)-3000):])
 		}
 	})
 	return p
