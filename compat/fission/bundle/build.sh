@@ -22,8 +22,8 @@ $go mod download $module
 original=$($go list -m -f '{{.Dir}}' $module)
 version=$($go list -m -f '{{.Version}}' $module)
 
-# The copy's path is the same each time, so that Go's build cache serves the next build.
-work=$(dirname "$output")/.$(basename "$output").src
+# Both variants use one path, so that they share Go's build cache. Build them one after the other.
+work=$(dirname "$output")/.fission-src
 rm -rf "$work"
 mkdir -p "$work/fission"
 cp -R "$original"/{cmd,pkg,go.mod} "$work/fission"

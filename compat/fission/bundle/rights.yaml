@@ -93,7 +93,7 @@ metadata: {name: tenantry-bundle-kubewatcher}
 rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [fission.io], resources: [kuberneteswatchtriggers], verbs: [get, list, watch]}
-  # A trigger may name any namespace to watch. Drop these two rules, and bind them in each tenant, if tenants must not see each other.
+  # What a trigger can watch. The bundle refuses one that names a namespace which is no tenant.
   - {apiGroups: [""], resources: [pods, services, replicationcontrollers], verbs: [watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [watch]}
 ---

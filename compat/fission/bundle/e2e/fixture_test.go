@@ -49,6 +49,10 @@ func newFixture(t *testing.T, routerEnv ...string) *fixture {
 
 // run starts a process whose requests to any Service's name go to the stand-in.
 func (f *fixture) run(component, peer string, env ...string) *rig.Process {
+	return f.runBinary(binary, component, peer, env...)
+}
+
+func (f *fixture) runBinary(binary, component, peer string, env ...string) *rig.Process {
 	p, err := cluster.Run(f.Context(), rig.Spec{Binary: binary, Component: component, Peer: peer, Env: append(env, "HTTP_PROXY="+f.pods.url)})
 	require.NoError(f, err)
 	f.Cleanup(func() {

@@ -107,19 +107,23 @@ func TestTimersAndWatchTriggersFollowTheirNamespace(t *testing.T) {
 		ObjectMeta: meta, Spec: fv1.TimeTriggerSpec{Cron: "@every 1s", FunctionReference: target},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
-	_, err = cluster.Fission.CoreV1().KubernetesWatchTriggers(f.ns).Create(t.Context(), &fv1.KubernetesWatchTrigger{
-		ObjectMeta: meta, Spec: fv1.KubernetesWatchTriggerSpec{Namespace: f.ns, Type: "pod", FunctionReference: target},
-	}, metav1.CreateOptions{})
-	require.NoError(t, err)
-	podWatches := func() int { return watcher.Requests.OpenWatches(apirecord.Resource("pods")) }
+	outsider := f.namespace()
+	for _, watched := range []string{outsider, f.ns} {
+		_, err = cluster.Fission.CoreV1().KubernetesWatchTriggers(f.ns).Create(t.Context(), &fv1.KubernetesWatchTrigger{
+			ObjectMeta: metav1.ObjectMeta{Name: watched}, Spec: fv1.KubernetesWatchTriggerSpec{Namespace: watched, Type: "pod", FunctionReference: target},
+		}, metav1.CreateOptions{})
+		require.NoError(t, err)
+	}
+	const watching = "watchSubscription).eventDispatchLoop"
 
 	for range 2 {
 		before := f.pods.calls.Load()
 		f.setManaged(true)
 		clustertest.Eventually(t, "the timer fires", func() bool { return f.pods.calls.Load() > before })
-		clustertest.EventuallyEqual(t, 1, podWatches)
+		clustertest.Eventually(t, "the trigger watches", func() bool { return f.hasGoroutine(watcher, watching) })
 		f.setManaged(false)
 		f.awaitNoGoroutine(timer, "robfig/cron", "publisher.(*WebhookPublisher)")
-		clustertest.EventuallyEqual(t, 0, podWatches)
+		f.awaitNoGoroutine(watcher, watching)
 	}
+	assert.Empty(t, watcher.Requests.Requests(apirecord.Namespace(outsider)), "a trigger watches tenants only")
 }

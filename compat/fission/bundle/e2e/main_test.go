@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,12 +28,13 @@ func TestMain(m *testing.M) {
 }
 
 func run(ctx context.Context, m *testing.M) (code int, err error) {
-	binary, err = filepath.Abs(cmp.Or(os.Getenv("FISSION_BUNDLE"), "../../../../bin/fission-bundle"))
-	if err == nil {
-		_, err = os.Stat(binary)
+	binary, err = filepath.Abs("../../../../bin/fission-bundle")
+	for _, path := range []string{binary, binary + "-stock"} {
+		_, missing := os.Stat(path)
+		err = errors.Join(err, missing)
 	}
 	if err != nil {
-		return 0, fmt.Errorf("%w; run make fission-bundle", err)
+		return 0, fmt.Errorf("%w; make test-fission builds both", err)
 	}
 	cluster, err = rig.Start(ctx)
 	if err != nil {

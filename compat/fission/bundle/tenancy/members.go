@@ -112,6 +112,10 @@ func Serves(namespace string) bool {
 	return process.ctx.Err() == nil && process.membership(namespace).Err() == nil && process.executorServes(namespace)
 }
 
+// Selected reports whether a namespace is a tenant, or is about to be one. It stands in
+// for the chart's rights, which end at the listed namespaces where ours do not.
+func Selected(namespace string) bool { return process.manager.Standing(namespace).Selected }
+
 // Admit returns nil if a request for a namespace may go ahead. It waits a while for a
 // tenant that is joining, or that the previous executor has yet to hand over.
 func Admit(ctx context.Context, namespace string) error {

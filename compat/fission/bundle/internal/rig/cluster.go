@@ -64,7 +64,7 @@ func (c *Cluster) install(ctx context.Context) error {
 	if err := c.CreateNamespace(ctx, Home); err != nil {
 		return err
 	}
-	for _, name := range components {
+	for _, name := range append([]string{Webhook}, components...) {
 		account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "fission-" + name}}
 		if _, err := c.Admin().CoreV1().ServiceAccounts(Home).Create(ctx, account, metav1.CreateOptions{}); err != nil {
 			return err

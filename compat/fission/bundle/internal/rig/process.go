@@ -31,8 +31,10 @@ const (
 	Builder     = "buildermgr"
 	Timer       = "timer"
 	KubeWatcher = "kubewatcher"
+	Webhook     = "webhook"
 )
 
+// components are those to which the chart gives roles in each namespace.
 var components = []string{Executor, Router, Builder, Timer, KubeWatcher}
 
 // chartEnv is what the chart sets by default, as far as a process needs it to start.
@@ -91,6 +93,7 @@ func (c *Cluster) Run(ctx context.Context, spec Spec) (*Process, error) {
 		Executor:    {"--executorPort", port},
 		Router:      {"--routerPort", port, "--executorUrl", spec.Peer},
 		Builder:     {"--builderMgr", "--storageSvcUrl", spec.Peer},
+		Webhook:     {"--webhookPort", port},
 		Timer:       {"--timer", "--routerUrl", spec.Peer},
 		KubeWatcher: {"--kubewatcher", "--routerUrl", spec.Peer},
 	}[spec.Component]...)
