@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"context"
+	"errors"
 	"testing"
 
 	fv1 "github.com/fission/fission/pkg/apis/core/v1"
@@ -96,6 +98,35 @@ func TestDeletingAFunctionOrAnEnvironmentDeletesItsWorkloads(t *testing.T) {
 	require.NoError(t, cluster.Fission.CoreV1().Functions(f.ns).Delete(t.Context(), string(newdeploy), metav1.DeleteOptions{}))
 	require.NoError(t, cluster.Fission.CoreV1().Environments(f.ns).Delete(t.Context(), "runtime", metav1.DeleteOptions{}))
 	clustertest.EventuallyEqual(t, 0, func() int { return len(f.deployments("")) })
+}
+
+func TestTheFunctionNamespaceTakesTheWorkloadsOfDefault(t *testing.T) {
+	f := &fixture{T: t, pods: newStandIn(t), ns: metav1.NamespaceDefault}
+	t.Cleanup(func() { // every test's processes serve this namespace
+		ctx, api := context.Background(), cluster.Fission.CoreV1()
+		assert.NoError(t, errors.Join(
+			api.HTTPTriggers("default").DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}),
+			api.Functions("default").DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}),
+			api.Environments("default").DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}),
+		))
+	})
+	workloads := &fixture{T: t, pods: f.pods, ns: f.namespace()}
+	f.create(poolmgr, newdeploy)
+	for restarted := range 2 {
+		f.executor = f.run(rig.Executor, "", "FISSION_FUNCTION_NAMESPACE="+workloads.ns)
+		f.router = f.run(rig.Router, f.executor.URL)
+		f.awaitHealthy(f.executor, "/healthz")
+		for _, executor := range []fv1.ExecutorType{poolmgr, newdeploy} {
+			if restarted == 0 {
+				workloads.bringUp(executor)
+			}
+			f.invoke(executor)
+		}
+		require.NoError(t, f.executor.Stop())
+		workloads.assertNoWorkloadDeleted(f.executor)
+	}
+	assert.Empty(t, f.deployments(""))
+	assert.EqualValues(t, 1, f.pods.specialized.Load())
 }
 
 func TestTimersAndWatchTriggersFollowTheirNamespace(t *testing.T) {

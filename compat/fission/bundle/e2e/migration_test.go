@@ -32,33 +32,38 @@ func TestWorkloadsSurviveTheMoveFromStockAndBack(t *testing.T) {
 		require.NoError(t, err)
 	}
 	env := []string{"FISSION_RESOURCE_NAMESPACES=default," + f.ns, "ADOPT_EXISTING_RESOURCES=true", "ROUTER_REQUIRE_EXECUTOR=true"}
-	switchTo := func(binary string) {
-		if f.executor != nil {
-			require.NoError(t, errors.Join(f.executor.Stop(), f.router.Stop()))
-			f.assertNoWorkloadDeleted(f.executor)
-		}
+	start := func(binary string) {
 		f.executor = f.runBinary(binary, rig.Executor, "", env...)
 		f.router = f.runBinary(binary, rig.Router, f.executor.URL, env...)
 		f.awaitHealthy(f.executor, "/healthz")
 	}
-	switchTo(binary + "-stock")
+	stopStock := func() { // on SIGTERM, its idle reaper may end the process with an error
+		f.executor.Kill()
+		f.router.Kill()
+		f.assertNoWorkloadDeleted(f.executor)
+	}
+	start(binary + "-stock")
 	f.create(poolmgr, newdeploy)
 	f.bringUp(poolmgr)
 	f.bringUp(newdeploy)
 	f.invoke(poolmgr)
 	f.invoke(newdeploy)
 	workloads := f.specs()
+	stopStock()
 
-	switchTo(binary)
+	start(binary)
 	f.awaitReason("Degraded") // the accounts are somebody else's, which stops nothing
 	f.invoke(poolmgr)
 	f.invoke(newdeploy)
 	assert.EqualValues(t, 1, f.pods.specialized.Load())
+	require.NoError(t, errors.Join(f.executor.Stop(), f.router.Stop()))
+	f.assertNoWorkloadDeleted(f.executor)
 
-	switchTo(binary + "-stock")
+	start(binary + "-stock")
+	f.awaitNoGoroutine(f.executor, "executor.StartExecutor") // its adoption and clean-up
 	f.invoke(newdeploy)
 	assert.Equal(t, workloads, f.specs())
-	f.assertNoWorkloadDeleted(f.executor)
+	stopStock()
 }
 
 // The webhook follows no namespace, but the patch for newer dependencies touches it.

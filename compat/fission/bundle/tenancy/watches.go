@@ -76,10 +76,9 @@ func watchRouter(c *component) error {
 
 // watchBuilder replays its caches often, since that is how a failed step gets another try.
 func watchBuilder(c *component) error {
-	retry := delivery{resync: 10 * time.Second}
 	var errs [3]error
-	_, errs[0] = watch[*fv1.Environment](c, fv1.EnvironmentResource, tenantry.WatchOptions{}, retry)
-	_, errs[1] = watch[*fv1.Package](c, fv1.PackagesResource, tenantry.WatchOptions{}, retry)
+	_, errs[0] = watch[*fv1.Environment](c, fv1.EnvironmentResource, tenantry.WatchOptions{}, delivery{resync: 10 * time.Second})
+	_, errs[1] = watch[*fv1.Package](c, fv1.PackagesResource, tenantry.WatchOptions{}, delivery{resync: time.Minute})
 	c.pods, errs[2] = watch[*corev1.Pod](c, fv1.Pods, tenantry.WatchOptions{LabelSelector: "owner=buildermgr"}, delivery{})
 	return errors.Join(errs[:]...)
 }
