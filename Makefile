@@ -11,11 +11,12 @@ TESTFLAGS ?=
 TENANTS ?= 500
 DURATION ?=
 STAY ?=
+LOADFLAGS ?=
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 PLATFORMS ?= $(shell $(GO) env GOOS)/$(shell $(GO) env GOARCH)
 
-# Fission's executor runs in a module of its own, so that Tenantry does not depend on Fission.
-FISSION := compat/fission/e2e
+# Fission's bundle is built in a module of its own, so that Tenantry does not depend on Fission.
+FISSION := compat/fission/bundle
 # Likewise deploy/, for the browser driver, the dashboard SDK and apidiff.
 MODULES := . deploy $(FISSION)
 
@@ -27,7 +28,7 @@ RACE = $(shell test "$$($(GO) env CGO_ENABLED)" = 1 && command -v $$($(GO) env C
 TEST = $(GO) test -vet=off -timeout 20m
 RUN_TESTS = CGO_ENABLED=$(if $(RACE),1,0) bin/progress $(TEST) $(RACE) $(TESTFLAGS)
 
-.PHONY: help build dist demo test test-unit test-server test-fission test-ops test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress
+.PHONY: help build dist demo test test-unit test-server test-fission fission-bundle fission-bundle-stock fission-load test-ops test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress
 
 help:
 	@echo 'make build          build bin/tenantry'
@@ -36,7 +37,9 @@ help:
 	@echo 'make test           run the unit and integration tests (PACKAGES=./..., TESTFLAGS=-v)'
 	@echo 'make test-unit      test only the packages that need no API server'
 	@echo 'make test-server    test only the packages whose results depend on the Kubernetes version'
-	@echo "make test-fission   run Fission's own executor on Tenantry's informers"
+	@echo 'make fission-bundle build bin/fission-bundle: Fission on Tenantry'
+	@echo "make test-fission   test that bundle's processes on a local cluster"
+	@echo 'make fission-load   compare that bundle with the stock one (LOADFLAGS="-tenants 500 -churn 0")'
 	@echo 'make test-ops       test the chart, dashboards, alerts and status page; see docs/contributing.md for its programs'
 	@echo "make test-tutorials run the tutorials' commands; needs kubectl"
 	@echo 'make test-upgrade   hand a cluster from the released daemon to this one; needs helm'
@@ -71,8 +74,18 @@ test-unit: bin/progress
 test-server: cluster-binaries bin/progress
 	packages=$$(.ci/packages versioned $(PACKAGES)) && CGO_ENABLED=0 bin/progress $(TEST) $(TESTFLAGS) $$packages
 
+fission-bundle:
+	GO='$(GO)' $(FISSION)/build.sh bin/fission-bundle
+
+# The two builds share a folder, so this one waits.
+fission-bundle-stock: fission-bundle
+	GO='$(GO)' $(FISSION)/build.sh bin/fission-bundle-stock stock
+
+fission-load: fission-bundle-stock cluster-binaries
+	cd $(FISSION) && CGO_ENABLED=0 $(GO) run ./load -ours '$(CURDIR)/bin/fission-bundle' -stock '$(CURDIR)/bin/fission-bundle-stock' $(LOADFLAGS)
+
 # The other modules run without the race detector, which would mean compiling their dependencies twice.
-test-fission: cluster-binaries
+test-fission: fission-bundle-stock cluster-binaries
 	cd $(FISSION) && CGO_ENABLED=0 $(TEST) $(TESTFLAGS) ./...
 
 test-ops: build cluster-binaries
