@@ -60,7 +60,7 @@ func TestWorkloadsSurviveTheMoveFromStockAndBack(t *testing.T) {
 	f.assertNoWorkloadDeleted(f.executor)
 
 	start(binary + "-stock")
-	f.awaitNoGoroutine(f.executor, "executor.StartExecutor") // its adoption and clean-up
+	f.awaitNoGoroutine(f.executor, "AdoptExistingResources", "CleanupOldExecutorObjects")
 	f.invoke(newdeploy)
 	assert.Equal(t, workloads, f.specs())
 	stopStock()

@@ -36,7 +36,7 @@ func Create[T any](ctx context.Context, fn *fv1.Function, create func(context.Co
 	backoff := wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 10, Cap: 10 * time.Second}
 	for {
 		result, err := create(ctx, fn)
-		// Fission's own NotFound means that this call waited for another one, which failed.
+		// Fission's own NotFound means that this call waited for another one, whose result is not in the cache.
 		if err == nil || !Transient(err) && !ferror.IsNotFound(err) {
 			return result, err
 		}
