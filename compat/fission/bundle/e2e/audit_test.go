@@ -22,8 +22,10 @@ var unavailable = faults.Status(http.StatusServiceUnavailable)
 
 func TestEachProcessHasOneWatchForEachKind(t *testing.T) {
 	f := newFixture(t)
+	var tenants []string
 	for range 10 {
 		f.ns = f.namespace()
+		tenants = append(tenants, f.ns)
 		f.create(poolmgr)
 		f.setManaged(true)
 		f.awaitDeployment("executorType=poolmgr")
@@ -40,6 +42,10 @@ func TestEachProcessHasOneWatchForEachKind(t *testing.T) {
 			assert.Equal(t, 1, p.Requests.OpenWatches(apirecord.Resource(kind)), kind)
 		}
 		assert.Equal(t, len(strings.Fields(kinds)), p.Requests.OpenWatches(), kinds)
+	}
+	for _, name := range tenants { // the next executor would hold so large a sweep for approval
+		f.ns = name
+		f.leave()
 	}
 }
 
