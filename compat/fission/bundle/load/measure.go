@@ -61,11 +61,12 @@ func (f *fission) measure(ctx context.Context, idle time.Duration) (figures, err
 	result := figures{firstRoute: f.firstRoute, watches: float64(f.watches())}
 	for _, p := range f.processes {
 		result.idleRequests += float64(p.Requests.Count()) / time.Since(began).Seconds()
-		rss, err := p.RSS()
+		rss, anonymous, err := p.RSS()
 		if err != nil {
 			return result, p.Explain(err)
 		}
 		result.rssMiB += float64(rss) / (1 << 20)
+		result.anonymousMiB += float64(anonymous) / (1 << 20)
 	}
 	goroutines, err := f.goroutines(ctx) // last, since a profile takes memory
 	result.goroutines = float64(goroutines)

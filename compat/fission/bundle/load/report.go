@@ -9,6 +9,7 @@ import (
 // figures are sums over the three processes.
 type figures struct {
 	goroutines, rssMiB, idleRequests, watches float64
+	anonymousMiB                              float64       // RSS without the pages of the binary
 	firstRoute                                time.Duration // from the start of the processes
 }
 
@@ -32,6 +33,7 @@ func (r report) comparisons() []comparison {
 	return []comparison{
 		{"Goroutines", r.stock.goroutines, r.ours.goroutines, 0.05},
 		{"RSS, MiB", r.stock.rssMiB, r.ours.rssMiB, 0.6},
+		{"RSS without the binary, MiB", r.stock.anonymousMiB, r.ours.anonymousMiB, 0},
 		{"Idle requests a second", r.stock.idleRequests, r.ours.idleRequests, 0.03},
 		{"Open watches", r.stock.watches, r.ours.watches, 0},
 		{"Start to first route, s", r.stock.firstRoute.Seconds(), r.ours.firstRoute.Seconds(), 0},

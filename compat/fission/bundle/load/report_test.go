@@ -8,7 +8,7 @@ import (
 )
 
 func TestAMissedTargetOrAMissingFigureIsNoPass(t *testing.T) {
-	good := report{stock: figures{1000, 100, 100, 100, time.Second}, ours: figures{40, 50, 2, 20, time.Second}, churn: churnFigures{joins: 200, before: 40, after: 40}}
+	good := report{stock: figures{1000, 100, 100, 100, 60, time.Second}, ours: figures{40, 50, 2, 20, 10, time.Second}, churn: churnFigures{joins: 200, before: 40, after: 40}}
 	assert.Empty(t, good.misses())
 	for name, spoil := range map[string]func(*report){
 		"goroutines":    func(r *report) { r.ours.goroutines = 51 },

@@ -97,6 +97,9 @@ func (s *scenario) runStock(ctx context.Context, r *report) error {
 
 // start returns once the route is served. Kill the result even if there is an error.
 func (s *scenario) start(ctx context.Context, binary string, listed []string) (*fission, error) {
+	if err := evict(binary); err != nil {
+		return &fission{}, err
+	}
 	env := []string{"FISSION_DEFAULT_NAMESPACE=" + listed[0], "FISSION_RESOURCE_NAMESPACES=" + strings.Join(listed, ",")}
 	f, began, peer := &fission{}, time.Now(), ""
 	for _, component := range []string{rig.Executor, rig.Builder, rig.Router} {

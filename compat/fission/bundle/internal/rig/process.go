@@ -155,14 +155,14 @@ func (p *Process) Profile(ctx context.Context) (string, error) {
 	return body, err
 }
 
-// RSS returns the process's resident memory in bytes. It needs Linux.
-func (p *Process) RSS() (int, error) {
-	var size, pages int
+// RSS returns the process's resident memory in bytes, and the part of it that no file backs. It needs Linux.
+func (p *Process) RSS() (all, anonymous int, err error) {
+	var size, pages, shared int
 	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", p.pid))
 	if err == nil {
-		_, err = fmt.Sscan(string(statm), &size, &pages)
+		_, err = fmt.Sscan(string(statm), &size, &pages, &shared)
 	}
-	return pages * os.Getpagesize(), err
+	return pages * os.Getpagesize(), (pages - shared) * os.Getpagesize(), err
 }
 
 // HasRoute reports whether this router knows a path of [Route]. It starts no function,
