@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/internal/extend"
 	"github.com/tenantry/tenantry/internal/testing/apirecord"
 	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
@@ -67,6 +68,53 @@ func TestTheConditionFollowsTheTenant(t *testing.T) {
 	f.tenants.Unlabel(t, tenant)
 	f.awaitCondition(tenant, component(t), "")
 	assert.Equal(t, 4, f.requests.Count(apirecord.Verb("patch")), "one write per change")
+}
+
+func TestARemoveThatFailsAfterTheConditionIsGoneBringsItBack(t *testing.T) {
+	f := setUp(t, tenantry.Options{Name: component(t), Conditions: true}, writeStatus)
+	tenant := f.tenants.Create(t, 1)[0]
+	var broken atomic.Bool
+	broken.Store(true)
+	proceed := make(chan struct{})
+	f.subscribe(&journal{}, tenantry.Subscriber{Name: "s", Remove: func(ctx context.Context, t tenantry.Tenant, _ tenantry.Reason) error {
+		select {
+		case <-proceed:
+		case <-ctx.Done():
+		}
+		return failWhile(&broken)(ctx, t)
+	}})
+	f.start()
+	f.awaitCondition(tenant, component(t), "True Active ")
+	f.tenants.Unlabel(t, tenant)
+	f.awaitCondition(tenant, component(t), "")
+	// The watch shows namespaces in order, so by now it has shown that removal.
+	f.awaitCondition(f.tenants.Create(t, 1)[0], component(t), "True Active ")
+	close(proceed)
+	f.awaitCondition(tenant, component(t), "False Deregistering s: Remove: out of order")
+	broken.Store(false)
+	f.awaitCondition(tenant, component(t), "")
+}
+
+func TestNothingIsKeptOfATenantThatHasLeft(t *testing.T) {
+	f := setUp(t, tenantry.Options{Name: component(t), Conditions: true}, writeStatus)
+	tenant, proceed := f.tenants.Create(t, 1)[0], make(chan struct{})
+	f.subscribe(&journal{}, tenantry.Subscriber{Name: "s", Remove: func(ctx context.Context, _ tenantry.Tenant, _ tenantry.Reason) error {
+		select {
+		case <-proceed:
+		case <-ctx.Done():
+		}
+		return nil
+	}})
+	f.start()
+	f.awaitCondition(tenant, component(t), "True Active ")
+	f.tenants.Unlabel(t, tenant)
+	f.awaitCondition(tenant, component(t), "")
+	f.awaitCondition(f.tenants.Create(t, 1)[0], component(t), "True Active ")
+	close(proceed)
+	clustertest.Eventually(t, "its record is dropped", func() bool {
+		_, kept := extend.Discovery(f.Manager).Record(tenant)
+		return !kept
+	})
 }
 
 func TestARestartWritesOnlyToTenantsThatLeftMeanwhile(t *testing.T) {

@@ -54,6 +54,7 @@ type Writer struct {
 	budget  *dispatch.Budget // its own: a missing right must not slow down the tenants' retries
 	pacer   *pace.Pacer[string, decision]
 	warning rate.Sometimes
+	forget  func(namespace string)
 
 	mu     sync.Mutex // guards writes
 	writes map[string]*write
@@ -79,6 +80,7 @@ func NewWriter(config Config) *Writer {
 	}
 	w.lane = dispatch.NewPool(w.group, func(float64) {}).Lane(writers)
 	w.Discovery.OnChange(w.Changed)
+	w.forget = w.Discovery.KeepLeaving() // a Remove can fail after the condition has been taken off
 	return w
 }
 
@@ -118,6 +120,7 @@ func (w *Writer) plan(namespace string) (discovery.Record, decision) {
 }
 
 func (w *Writer) visit(namespace string) time.Time {
+	w.forget(namespace)
 	record, d := w.plan(namespace)
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -72,6 +72,7 @@ type Discovery struct {
 	watches   bool // false with a static list alone: tenants then have no UID
 	feed      *feed.Feed
 	listeners []func(namespace string)
+	leaving   bool // a tenant keeps its record until it has left
 
 	synced  chan struct{}
 	refused chan error
@@ -100,6 +101,24 @@ func New(feeds *feed.Env, table *shard.Table, text string, selector labels.Selec
 
 // OnChange adds a listener for changes of records, before Start. It must not block.
 func (d *Discovery) OnChange(fn func(namespace string)) { d.listeners = append(d.listeners, fn) }
+
+// KeepLeaving, before Start, makes a record last while its tenant leaves. The caller passes
+// forget every name that the table or OnChange tells it of, without holding a shard's lock.
+func (d *Discovery) KeepLeaving() (forget func(namespace string)) {
+	d.leaving = true
+	return func(name string) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if r := d.records[name]; r != nil && !d.needs(r) {
+			delete(d.records, name)
+		}
+	}
+}
+
+func (d *Discovery) needs(r *Record) bool {
+	name := r.namespace.Name
+	return r.matches || d.listed[name] || len(r.Conditions) > 0 || d.leaving && d.table.Standing(name).Member
+}
 
 // Start returns once the first tenants are known. It waits out faults, but not
 // the lack of a right, since nothing at all works without this watch.
@@ -206,7 +225,8 @@ func (d *Discovery) exists(r Record) {
 	delete(d.deleted, name)
 	r.matches = d.matches(name, r.namespace.Labels)
 	tenant := r.matches || d.listed[name]
-	if tenant || len(r.Conditions) > 0 {
+	needed := d.needs(&r)
+	if needed {
 		d.records[name] = &r
 	} else {
 		delete(d.records, name)
@@ -220,7 +240,7 @@ func (d *Discovery) exists(r Record) {
 		d.table.Drop(name, part.Deselected)
 	}
 	d.mu.Unlock()
-	if had || tenant || len(r.Conditions) > 0 {
+	if had || needed {
 		d.changed(name)
 	}
 }
