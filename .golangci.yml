@@ -58,6 +58,7 @@ linters:
             - "${config-path}/bench/**"
             - "${config-path}/examples/**"
             - "${config-path}/deploy/**"
+            - "${config-path}/compat/fission/bundle/**"
           deny:
             - {pkg: github.com/tenantry/tenantry/cmd, desc: it holds only main packages}
         app:
@@ -93,6 +94,7 @@ linters:
           files:
             - "!$test"
             - "${config-path}/compat/**"
+            - "!${config-path}/compat/fission/bundle/**"
             - "${config-path}/statuspage/**"
           deny: *layers
           allow:

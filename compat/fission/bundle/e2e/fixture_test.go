@@ -59,7 +59,7 @@ func (f *fixture) runBinary(binary, component, peer string, env ...string) *rig.
 		assert.Empty(f, p.Requests.Requests(apirecord.Status(http.StatusForbidden)), "%s lacks a right", component)
 		assert.NoError(f, p.Stop())
 		log, _ := os.ReadFile(p.LogPath())
-		assert.False(f, strings.Contains(string(log), "panic"), "%s panicked", component)
+		assert.NotContains(f, string(log), "panic", "%s panicked", component)
 		if f.Failed() {
 			f.Logf("the end of the log of %s:\n%s", component, log[max(0, len(log)-3000):])
 		}
