@@ -102,7 +102,7 @@ func New(feeds *feed.Env, table *shard.Table, text string, selector labels.Selec
 // OnChange adds a listener for changes of records, before Start. It must not block.
 func (d *Discovery) OnChange(fn func(namespace string)) { d.listeners = append(d.listeners, fn) }
 
-// KeepLeaving, before Start, makes a record last while its tenant leaves. The caller passes
+// KeepLeaving makes a record last while its tenant leaves, and comes before Start. The caller passes
 // forget every name that the table or OnChange tells it of, without holding a shard's lock.
 func (d *Discovery) KeepLeaving() (forget func(namespace string)) {
 	d.leaving = true
