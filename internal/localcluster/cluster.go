@@ -62,6 +62,8 @@ type Cluster struct {
 	authority   *authority
 	address     string // of the API server
 	etcdURL     string
+	peerURL     string
+	etcd        *Process
 	version     string
 	adminConfig *rest.Config
 	admin       kubernetes.Interface
@@ -146,11 +148,11 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	c.address, c.etcdURL = addresses[0], "http://"+addresses[1]
+	c.address, c.etcdURL, c.peerURL = addresses[0], "http://"+addresses[1], "http://"+addresses[2]
 	if err := c.createCredentials(); err != nil {
 		return err
 	}
-	if err := c.startEtcd(ctx, "http://"+addresses[2]); err != nil {
+	if err := c.startEtcd(ctx); err != nil {
 		return err
 	}
 	if err := c.StartAPIServer(ctx); err != nil {
@@ -194,20 +196,20 @@ func (c *Cluster) createCredentials() (err error) {
 	return err
 }
 
-func (c *Cluster) startEtcd(ctx context.Context, peerURL string) error {
-	process, err := c.run(etcd,
+func (c *Cluster) startEtcd(ctx context.Context) (err error) {
+	c.etcd, err = c.run(etcd,
 		"--data-dir="+c.group.path("etcd"),
 		"--listen-client-urls="+c.etcdURL,
 		"--advertise-client-urls="+c.etcdURL,
-		"--listen-peer-urls="+peerURL,
-		"--initial-advertise-peer-urls="+peerURL,
-		"--initial-cluster=default="+peerURL,
+		"--listen-peer-urls="+c.peerURL,
+		"--initial-advertise-peer-urls="+c.peerURL,
+		"--initial-cluster=default="+c.peerURL,
 		"--unsafe-no-fsync")
 	if err != nil {
 		return err
 	}
 	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 5 * time.Second}
-	return process.Await(ctx, startTimeout, func(ctx context.Context) error {
+	return c.etcd.Await(ctx, startTimeout, func(ctx context.Context) error {
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.etcdURL+"/health", http.NoBody)
 		if err != nil {
 			return err

@@ -23,16 +23,33 @@ const (
 	startingFor = 20 * time.Second
 	// trustFor is how long a good probe vouches for the server's refusals.
 	trustFor = time.Second
+	// briefOutage is too short to stop every API server, restore etcd and start them again.
+	briefOutage = 10 * time.Second
 )
 
 // prober finds the server again on behalf of every watch.
 type prober struct {
 	running sync.WaitGroup
 
-	mu         sync.Mutex // guards round and readyAt
+	mu         sync.Mutex // guards round, outages and readyAt
 	round      *round
+	outages    Outages
 	readyAt    time.Time
 	notReadyAt time.Time // used by the round in progress alone
+}
+
+// Outages counts those that have ended.
+type Outages struct {
+	All uint32
+	// Restarts are those in which the server was seen starting, or was away for long enough to have.
+	Restarts uint32
+}
+
+// Outages returns the counts so far.
+func (c *Client) Outages() Outages {
+	c.prober.mu.Lock()
+	defer c.prober.mu.Unlock()
+	return c.prober.outages
 }
 
 type round struct {
@@ -97,8 +114,10 @@ func (c *Client) joinRound(answered bool) *round {
 }
 
 func (c *Client) runRound(r *round) {
+	began, starting := time.Now(), false
 	for failures := 1; ; failures++ {
 		err := c.probe()
+		starting = starting || !c.prober.notReadyAt.IsZero()
 		if err != nil && failures == probesForOutage {
 			r.err = err
 			close(r.down)
@@ -110,6 +129,12 @@ func (c *Client) runRound(r *round) {
 	c.prober.mu.Lock()
 	defer c.prober.mu.Unlock()
 	c.prober.round, c.prober.readyAt = nil, time.Now()
+	if r.err != nil {
+		c.prober.outages.All++
+		if starting || time.Since(began) >= briefOutage {
+			c.prober.outages.Restarts++
+		}
+	}
 	close(r.done)
 }
 

@@ -24,8 +24,9 @@ type Env struct {
 
 	witnesses witnesses
 
-	mu      sync.Mutex // guards running
-	running map[*Feed]struct{}
+	mu       sync.Mutex // guards running and revision
+	running  map[*Feed]struct{}
+	revision *revision // the latest
 }
 
 // State describes a running feed.

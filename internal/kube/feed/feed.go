@@ -8,8 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/tenantry/tenantry/internal/kube/client"
@@ -60,7 +58,8 @@ type Feed struct {
 	current *stream
 
 	// Used by Run alone.
-	resourceVersion []byte // to resume from; empty if a load is needed
+	resourceVersion []byte         // to resume from; empty if a load is needed
+	outages         client.Outages // when its watch last opened
 	loaded          []chan struct{}
 	retry           Retry
 	ready           bool
@@ -106,8 +105,8 @@ func (f *Feed) Run(ctx context.Context) {
 func (f *Feed) reconnect(ctx context.Context, err error) *stream {
 	for ctx.Err() == nil {
 		if err != nil {
-			// No watch survives a restart of the server, so after an outage none is tried.
-			if outage := f.env.Wait(ctx, &f.retry, err, f.report); outage || !resumable(err) {
+			outage := f.env.Wait(ctx, &f.retry, err, f.report)
+			if !resumable(err) || outage && !f.survived(ctx) {
 				f.resourceVersion = nil
 			}
 		}
@@ -118,15 +117,6 @@ func (f *Feed) reconnect(ctx context.Context, err error) *stream {
 		}
 	}
 	return nil
-}
-
-func resumable(err error) bool {
-	code := client.Code(err)
-	if code == 0 {
-		return !errors.Is(err, wire.ErrMalformed)
-	}
-	return code == http.StatusTooManyRequests || code == http.StatusForbidden ||
-		code >= 500 && !apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge)
 }
 
 // connect holds one slot for the load and for opening the watch, which the
@@ -191,7 +181,7 @@ func (f *Feed) opened(s *stream) {
 	}
 	f.mu.Unlock()
 	f.downSince.Store(0)
-	f.ready = true
+	f.ready, f.outages = true, f.env.Client.Outages()
 	f.sink.Health(part.Health{Ready: true})
 	for _, done := range f.loaded {
 		close(done)

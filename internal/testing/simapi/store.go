@@ -103,6 +103,27 @@ func (s *Server) Compact() {
 	}
 }
 
+// Backup returns what puts the objects and the version back to what they are now, as a restore of etcd does.
+func (s *Server) Backup() (restore func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	version, saved := s.version, map[*table]map[string]map[string]*record{}
+	for _, t := range s.tables {
+		saved[t] = map[string]map[string]*record{}
+		for namespace, objects := range t.objects {
+			saved[t][namespace] = maps.Clone(objects)
+		}
+	}
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.version = version
+		for t, objects := range saved {
+			t.objects, t.history, t.compacted = objects, nil, version
+		}
+	}
+}
+
 func (t *table) publish(namespace string, c change) {
 	if len(t.history) == maxHistory {
 		t.compacted = t.history[maxHistory/2-1].version
