@@ -36,8 +36,9 @@ type WatchOptions struct {
 	LabelSelector string
 	FieldSelector string
 	Scope         Scope
-	// Packed keeps objects as compressed wire bytes and decodes them at each read. It
-	// trades read time for memory. What it returns is still read-only.
+	// Packed keeps objects as compressed wire bytes, and only the latest thousand or so
+	// that were read decoded as well. It trades the time of other reads for memory. What it
+	// returns is still shared and read-only.
 	Packed bool
 	// GVK is the kind of unstructured and metadata-only objects, and of Go types
 	// that are not in the Scheme.

@@ -14,7 +14,7 @@ import (
 )
 
 // An op is one Get among 500 tenants, from a view and from a generated lister over
-// a stock store that holds the same objects.
+// a stock store that holds the same objects. The packed view has read each object before.
 func BenchmarkGet(b *testing.B) {
 	leaktest.Check(b)
 	w := &world{B: b, api: bench.NewAPI(), design: sharded(16)}
@@ -24,11 +24,14 @@ func BenchmarkGet(b *testing.B) {
 	}
 	w.fill()
 	s, _ := w.start(program{})
+	packed, _ := w.start(program{packed: true})
 	store := cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
 	for _, tenant := range w.tenants {
 		cm, err := s.get(tenant, objectName)
 		require.NoError(b, err)
 		require.NoError(b, store.Add(cm))
+		_, err = packed.get(tenant, objectName)
+		require.NoError(b, err)
 	}
 	lister := listers.NewConfigMapLister(store)
 	run := func(name string, get func(tenant, name string) (*corev1.ConfigMap, error)) {
@@ -43,4 +46,5 @@ func BenchmarkGet(b *testing.B) {
 	}
 	run("lister", func(tenant, name string) (*corev1.ConfigMap, error) { return lister.ConfigMaps(tenant).Get(name) })
 	run("tenantry", s.get)
+	run("tenantry-packed", packed.get)
 }

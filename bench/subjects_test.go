@@ -33,6 +33,7 @@ type program struct {
 	add, remove func(tenant string) // called once per subscriber
 	resync      func(tenant string) // called once per tenant and period
 	period      time.Duration
+	packed      bool // Tenantry alone
 	handlers    []func(*corev1.ConfigMap)
 }
 
@@ -70,7 +71,7 @@ func sharded(shards int) design {
 	return func(tb testing.TB, config *rest.Config, p program) subject {
 		m, err := tenantry.New(config, tenantry.Options{Selector: selector, Shards: shards, Resync: p.period, DrainTimeout: time.Minute})
 		require.NoError(tb, err)
-		view, err := tenantry.Watch[*corev1.ConfigMap](m, tenantry.WatchOptions{Scope: tenantry.ScopeCluster})
+		view, err := tenantry.Watch[*corev1.ConfigMap](m, tenantry.WatchOptions{Scope: tenantry.ScopeCluster, Packed: p.packed})
 		require.NoError(tb, err)
 		for i, handle := range p.handlers {
 			_, err := view.Handle(fmt.Sprint("handler-", i), func(_ context.Context, e tenantry.Event[*corev1.ConfigMap]) error {

@@ -78,7 +78,7 @@ func (i *informer[T]) AddEventHandlerWithOptions(handler cache.ResourceEventHand
 // deliver never sends a DeletedFinalStateUnknown: the last known object is
 // always at hand, and many handlers panic on the wrapper.
 func (i *informer[T]) deliver(handler cache.ResourceEventHandler, d deliver.Delta[T]) (hidden bool) {
-	old, now := i.reader.ShowChange(d.Old, d.Now)
+	old, now := i.reader.ShowChange(d.Old, d.Now, d.Shared)
 	switch {
 	case old == nil && (d.Deleted || now == nil):
 	case old == nil:

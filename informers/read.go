@@ -25,7 +25,7 @@ func (v *View[T]) Get(namespace, name string) (T, error) {
 	if it == nil || err != nil {
 		return none, v.miss(namespace, name, err)
 	}
-	object, shown, err := v.reader.Typed(it)
+	object, shown, err := v.reader.Typed(it, true)
 	if !shown {
 		return none, v.miss(namespace, name, err)
 	}
@@ -107,34 +107,69 @@ func (v *View[T]) ByIndex(namespace, index, value string) ([]T, error) {
 	})
 }
 
-func (v *View[T]) collect(namespace string, pick func(*bucket[T]) ([]store.Named[T], bool, error)) ([]T, error) {
-	buckets, err := v.readable(namespace)
-	if err != nil {
-		return nil, err
-	}
-	if v.source.receiver.ClusterScoped() {
-		namespace = ""
-	}
-	objects := []T{}
-	for _, b := range buckets {
-		items, ok, err := pick(b)
-		switch {
-		case !ok && b.Name() == namespace:
-			return nil, v.unavailable(namespace, ErrNotTenant)
-		case err != nil && b.Name() == namespace: // one tenant's bad object does not spoil a list of all
-			return nil, err
+// Captured is one version of an object, which is not decoded yet if it is packed.
+type Captured[T Object] struct {
+	Namespace, Name string
+	// Object reports false for an object that a narrowed view does not show.
+	Object func() (T, bool, error)
+}
+
+// Capture is List for a caller that may never look at the objects. They outlast the view.
+func (v *View[T]) Capture(namespace string) (all []Captured[T], err error) {
+	err = v.each(namespace, (*bucket[T]).Items, func(b *bucket[T], items []store.Named[T]) error {
+		for _, n := range items {
+			all = append(all, Captured[T]{b.Name(), n.Name, func() (T, bool, error) { return v.reader.Typed(n.Item, true) }})
 		}
-		slices.SortFunc(items, func(a, b store.Named[T]) int { return cmp.Compare(a.Name, b.Name) })
+		return nil
+	})
+	return all, err
+}
+
+// picker takes some of a bucket's items, as Bucket.Items takes all.
+type picker[T Object] func(*bucket[T]) (items []store.Named[T], open bool, unreadable error)
+
+func (v *View[T]) collect(namespace string, pick picker[T]) ([]T, error) {
+	objects := []T{}
+	err := v.each(namespace, pick, func(_ *bucket[T], items []store.Named[T]) error {
 		objects = slices.Grow(objects, len(items))
 		for _, n := range items {
-			object, shown, err := v.reader.Typed(n.Item)
+			object, shown, err := v.reader.Typed(n.Item, true)
 			if err != nil {
-				return nil, err
+				return err
 			}
 			if shown {
 				objects = append(objects, object)
 			}
 		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	return objects, nil
+}
+
+// each visits the buckets that a read of a namespace covers, with their items in order of name.
+func (v *View[T]) each(namespace string, pick picker[T], visit func(*bucket[T], []store.Named[T]) error) error {
+	buckets, err := v.readable(namespace)
+	if err != nil {
+		return err
+	}
+	if v.source.receiver.ClusterScoped() {
+		namespace = ""
+	}
+	for _, b := range buckets {
+		items, ok, err := pick(b)
+		switch {
+		case !ok && b.Name() == namespace:
+			return v.unavailable(namespace, ErrNotTenant)
+		case err != nil && b.Name() == namespace: // one tenant's bad object does not spoil a list of all
+			return err
+		}
+		slices.SortFunc(items, func(a, b store.Named[T]) int { return cmp.Compare(a.Name, b.Name) })
+		if err := visit(b, items); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -67,6 +68,7 @@ type tenantCache struct {
 	env     *informers.Env
 	options cache.Options // with Scheme, Mapper and HTTPClient set
 	layout  *layout
+	packed  map[schema.GroupVersionKind]bool // never changed once the cache is in use
 	gate    *gate
 	kinds   kinds
 	tenancy *tenancy
@@ -95,7 +97,7 @@ func newCache(config *rest.Config, options tenantry.Options, o cache.Options) (*
 	if err != nil {
 		return nil, err
 	}
-	c := &tenantCache{manager: manager, env: extend.Sources(manager), options: o, stopped: make(chan struct{})}
+	c := &tenantCache{manager: manager, env: extend.Sources(manager), options: o, packed: map[schema.GroupVersionKind]bool{}, stopped: make(chan struct{})}
 	// The stock cache has a limiter for each kind and namespace, so QPS hardly slows its loads.
 	c.env.Feeds.Client.ExemptLists()
 	if err := connect(&c.options, manager.RESTConfig()); err != nil {

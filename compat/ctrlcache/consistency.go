@@ -1,6 +1,7 @@
 package ctrlcache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
@@ -120,4 +121,13 @@ func (u caughtUp) ByIndex(namespace, index, value string) ([]client.Object, erro
 	}
 	found, err := u.List(namespace)
 	return u.kind.having(found, index, value), err
+}
+
+// pick finds a name among one namespace's sorted objects.
+func pick(sorted []client.Object, name string) (client.Object, error) {
+	at, found := slices.BinarySearchFunc(sorted, name, func(object client.Object, name string) int { return cmp.Compare(object.GetName(), name) })
+	if !found {
+		return nil, errAbsent
+	}
+	return sorted[at], nil
 }

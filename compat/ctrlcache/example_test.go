@@ -39,6 +39,16 @@ func Example() {
 	}
 }
 
+// Secrets are many and large, and this operator reads only a few.
+func ExamplePacked() {
+	_, err := ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{
+		NewCache: ctrlcache.Packed(ctrlcache.New(tenantry.Options{Selector: "example.com/sites=true"}), &corev1.Secret{}),
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
 // A controller with one request per tenant, which hears of joins and leaves.
 func ExampleSource() {
 	mgr, err := managerAfter(ctrl.GetConfigOrDie())

@@ -7,6 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/informers"
 	"github.com/tenantry/tenantry/internal/lifecycle"
 )
 
@@ -14,10 +15,24 @@ import (
 // its caches before its webhooks, which must not see the tenants leave one by one.
 type snapshot struct {
 	kind        *kind
-	all         []client.Object
-	byNamespace map[string][]client.Object // if follows, it has exactly the tenants that could be read
+	all         []captured
+	byNamespace map[string][]captured // if follows, it has exactly the tenants that could be read
 	follows     bool
 	trouble     error
+}
+
+// captured leaves a packed object packed, so that a shutdown needs no more memory than the run did.
+type captured = informers.Captured[client.Object]
+
+func (p *piece) capture(namespace string) (all []captured, err error) {
+	if p.view != nil {
+		return p.view.Capture(namespace)
+	}
+	found, err := p.store.List(namespace)
+	for _, object := range found {
+		all = append(all, captured{Namespace: object.GetNamespace(), Name: object.GetName(), Object: func() (client.Object, bool, error) { return object, true, nil }})
+	}
+	return all, err
 }
 
 // freeze turns reads to snapshots. It comes before any tenant is stopped.
@@ -34,26 +49,26 @@ func (c *tenantCache) freeze() {
 }
 
 func (c *tenantCache) snapshotOf(k *kind, p *piece, tenants []string) *snapshot {
-	s := &snapshot{kind: k, byNamespace: map[string][]client.Object{}, follows: p.follows, trouble: p.store.Trouble("")}
+	s := &snapshot{kind: k, byNamespace: map[string][]captured{}, follows: p.follows, trouble: p.store.Trouble("")}
 	if !p.follows {
 		var err error
-		if s.all, err = p.store.List(""); err != nil {
+		if s.all, err = p.capture(""); err != nil {
 			return nil
 		}
 		for _, object := range s.all {
-			s.byNamespace[object.GetNamespace()] = append(s.byNamespace[object.GetNamespace()], object)
+			s.byNamespace[object.Namespace] = append(s.byNamespace[object.Namespace], object)
 		}
 		return s
 	}
 	for _, tenant := range tenants {
-		if found, err := p.store.List(tenant); err == nil && c.gate.shows(tenant) {
+		if found, err := p.capture(tenant); err == nil && c.gate.shows(tenant) {
 			s.all, s.byNamespace[tenant] = append(s.all, found...), found
 		}
 	}
 	return s
 }
 
-func (s *snapshot) in(namespace string) ([]client.Object, error) {
+func (s *snapshot) in(namespace string) ([]captured, error) {
 	found, known := s.byNamespace[namespace]
 	if s.follows && !known {
 		return nil, tenantry.ErrNotTenant
@@ -68,27 +83,30 @@ func (s *snapshot) Get(namespace, name string) (client.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	return pick(found, name)
+	at, exists := slices.BinarySearchFunc(found, name, func(c captured, name string) int { return cmp.Compare(c.Name, name) })
+	if !exists {
+		return nil, errAbsent
+	}
+	object, _, err := found[at].Object() // no view of a piece is narrowed
+	return object, err
 }
 
-func (s *snapshot) List(namespace string) ([]client.Object, error) {
-	if namespace == "" {
-		return slices.Clone(s.all), nil
+func (s *snapshot) List(namespace string) (objects []client.Object, err error) {
+	found := s.all
+	if namespace != "" {
+		found, err = s.in(namespace)
 	}
-	found, err := s.in(namespace)
-	return slices.Clone(found), err
+	objects = make([]client.Object, len(found))
+	for i := 0; i < len(found) && err == nil; i++ {
+		objects[i], _, err = found[i].Object()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return objects, nil
 }
 
 func (s *snapshot) ByIndex(namespace, index, value string) ([]client.Object, error) {
 	found, err := s.List(namespace)
 	return s.kind.having(found, index, value), err
-}
-
-// pick finds a name among one namespace's sorted objects.
-func pick(sorted []client.Object, name string) (client.Object, error) {
-	at, found := slices.BinarySearchFunc(sorted, name, func(object client.Object, name string) int { return cmp.Compare(object.GetName(), name) })
-	if !found {
-		return nil, errAbsent
-	}
-	return sorted[at], nil
 }

@@ -109,6 +109,9 @@ func (m *mailbox[T]) end(c *change[T], last *store.Item[T]) {
 // take returns a change's next event.
 func (m *mailbox[T]) take(c *change[T]) Delta[T] {
 	d := Delta[T]{queue: &m.bucket.Delivery, Old: c.seen, Initial: c.initial}
+	for other := range d.queue.mailboxes() {
+		d.Shared = d.Shared || other != m && other.changes.Get(c.name) != nil
+	}
 	switch b := c.came; {
 	case c.gone != nil:
 		d.Now, d.Deleted = c.gone, true

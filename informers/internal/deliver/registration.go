@@ -60,6 +60,7 @@ type Delta[T store.Object] struct {
 	Now     *store.Item[T] // for a delete, the last known version
 	Deleted bool
 	Initial bool // it is part of the handler's first list
+	Shared  bool // another handler has yet to handle a change of this object
 	queue   *Queue[T]
 }
 

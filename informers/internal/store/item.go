@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,10 +25,11 @@ type Object interface {
 	runtime.Object
 }
 
-// Item is one version of one object. It never changes.
+// Item is one version of one object. What it says never changes.
 type Item[T Object] struct {
 	object  T // unless packed
 	packed  packed
+	decoded atomic.Pointer[decoded[T]] // while a packed one is recent
 	version uint64
 	uid     uint64 // a hash
 }
@@ -44,7 +46,7 @@ type update[T Object] struct {
 	err     error    // it cannot be decoded
 }
 
-// Codec turns encoded objects into items, and items into objects. It never changes.
+// Codec turns encoded objects into items, and items into objects. Its settings never change.
 type Codec[T Object] struct {
 	GVK    schema.GroupVersionKind
 	GoType reflect.Type // the struct, not the pointer
@@ -52,7 +54,13 @@ type Codec[T Object] struct {
 	Untyped                   bool
 	Packed, KeepManagedFields bool
 	Transform                 func(Object) error // user code; optional
+
+	packer packer
+	recent recent[T]
 }
+
+// secrets are left out of dictionaries, which outlive tenants.
+var secrets = schema.GroupKind{Kind: "Secret"}
 
 // Decode returns an object that is not to be stored. No lock may be held.
 func (c *Codec[T]) Decode(o *wire.Object) (T, error) {
@@ -70,8 +78,9 @@ func (c *Codec[T]) newObject() Object {
 // read turns an encoded object of a bucket into an update. If known is that same
 // version, it is reused, which makes a relist cheap and silent. Otherwise the object
 // shares what it can with like, which is any item of the bucket, or nil, and with what
-// decoder has read before, which must be of this bucket too.
-func (c *Codec[T]) read(namespace string, o *wire.Object, known, like *Item[T], decoder *podspec.Decoder) update[T] {
+// decoder has read before, which must be of this bucket too. soon says that handlers
+// are about to ask for the object.
+func (c *Codec[T]) read(namespace string, o *wire.Object, known, like *Item[T], decoder *podspec.Decoder, soon bool) update[T] {
 	u := update[T]{name: string(o.Name)}
 	u.version, _ = receive.ParseVersion(o.ResourceVersion)
 	uid := xxhash.Sum64(o.UID)
@@ -83,32 +92,46 @@ func (c *Codec[T]) read(namespace string, o *wire.Object, known, like *Item[T], 
 		o.Trim()
 	}
 	it := &Item[T]{version: u.version, uid: uid}
+	var err error
 	if c.Packed {
-		it.packed = pack(o.Format, o.Raw)
+		err = c.pack(it, o, decoder, soon)
+	} else {
+		it.object, err = c.decode(o.Format, o.Raw, decoder)
 	}
-	// Only JSON that does not fit its Go type, or a Transform, can fail later. It
-	// must be found now, so that it is reported and not met by some reader.
-	if !c.Packed || o.Format == wire.JSON && !c.Untyped || c.Transform != nil {
-		object, err := c.decode(o.Format, o.Raw, decoder)
-		if err != nil {
-			u.err = fmt.Errorf("cannot read %s %s/%s: %w", c.GVK.Kind, namespace, u.name, err)
-			return u
+	if err != nil {
+		u.err = fmt.Errorf("cannot read %s %s/%s: %w", c.GVK.Kind, namespace, u.name, err)
+		return u
+	}
+	if !c.Packed {
+		var earlier Object
+		if like != nil {
+			earlier = like.object
 		}
-		if !c.Packed {
-			it.object = object
-			var earlier Object
-			if like != nil {
-				earlier = like.object
-			}
-			podspec.Share(object, earlier)
-			if !c.Untyped { // share the strings
-				object.SetNamespace(namespace)
-				object.SetName(u.name)
-			}
+		podspec.Share(it.object, earlier)
+		if !c.Untyped { // share the strings
+			it.object.SetNamespace(namespace)
+			it.object.SetName(u.name)
 		}
 	}
 	u.item = it
 	return u
+}
+
+func (c *Codec[T]) pack(it *Item[T], o *wire.Object, decoder *podspec.Decoder, soon bool) (err error) {
+	if c.GVK.GroupKind() != secrets {
+		c.packer.learn(o.Raw)
+	}
+	it.packed = c.packer.pack(o.Format, o.Raw)
+	// Only JSON that does not fit its Go type, or a Transform, can fail later. It
+	// must be found now, so that it is reported and not met by some reader.
+	decode := func() (T, error) { return c.decode(o.Format, o.Raw, decoder) }
+	switch mayFail := o.Format == wire.JSON && !c.Untyped || c.Transform != nil; {
+	case mayFail && soon:
+		_, err = c.recent.keep(it, decode)
+	case mayFail:
+		_, err = decode()
+	}
+	return err
 }
 
 func (c *Codec[T]) decode(format wire.Format, raw []byte, decoder *podspec.Decoder) (T, error) {
@@ -144,12 +167,23 @@ func (c *Codec[T]) unmarshal(format wire.Format, raw []byte, decoder *podspec.De
 	return object, wire.Unmarshal(format, raw, object)
 }
 
-// object returns an item's object. It may run user code, so no lock may be held.
-func (c *Codec[T]) object(it *Item[T]) (object T, err error) {
+// object returns an item's object. It may run user code, so no lock may be held. again
+// says that the object is likely to be asked for again.
+func (c *Codec[T]) object(it *Item[T], again bool) (T, error) {
 	if it.packed == nil {
 		return it.object, nil
 	}
-	err = it.packed.unpack(func(format wire.Format, raw []byte) (err error) {
+	if object, found := it.find(); found {
+		return object, nil
+	}
+	if again {
+		return c.recent.keep(it, func() (T, error) { return c.unpack(it) })
+	}
+	return c.unpack(it)
+}
+
+func (c *Codec[T]) unpack(it *Item[T]) (object T, err error) {
+	err = c.packer.unpack(it.packed, func(format wire.Format, raw []byte) (err error) {
 		object, err = c.decode(format, raw, &podspec.Decoder{})
 		return err
 	})

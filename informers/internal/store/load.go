@@ -1,6 +1,8 @@
 package store
 
 import (
+	"sync"
+
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/tenantry/tenantry/informers/internal/receive"
@@ -50,7 +52,7 @@ func (l *load[T, D]) Add(o *wire.Object) {
 		like = target.updates[n-1].item
 	}
 	if !closed {
-		target.updates = append(target.updates, l.codec.read(b.name, o, known, like, &l.decoder))
+		target.updates = append(target.updates, l.codec.read(b.name, o, known, like, &l.decoder, false))
 	}
 }
 
@@ -72,8 +74,19 @@ func (s *Store[T, D]) Event(deleted bool, o *wire.Object) {
 	}
 }
 
-// Event decodes a watch event, with no lock held, and applies it.
+// Event decodes or packs a watch event, with no lock held, and applies it.
 func (b *Bucket[T, D]) Event(deleted bool, o *wire.Object) {
+	if !b.partition.store.codec.Packed {
+		b.readEvent(deleted, o)
+		return
+	}
+	// On a goroutine of its own, the stack that packing takes does not stay with each of thousands of watches.
+	var packing sync.WaitGroup
+	packing.Go(func() { b.readEvent(deleted, o) })
+	packing.Wait()
+}
+
+func (b *Bucket[T, D]) readEvent(deleted bool, o *wire.Object) {
 	b.partition.mu.RLock()
 	like := b.objects.Get(string(o.Name))
 	if like == nil {
@@ -82,7 +95,7 @@ func (b *Bucket[T, D]) Event(deleted bool, o *wire.Object) {
 		}
 	}
 	b.partition.mu.RUnlock()
-	u := b.partition.store.codec.read(b.name, o, nil, like, &podspec.Decoder{})
+	u := b.partition.store.codec.read(b.name, o, nil, like, &podspec.Decoder{}, true)
 	u.deleted = deleted
 	b.applyEvent(u)
 }

@@ -3,34 +3,100 @@ package store
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/klauspost/compress/s2"
 
 	"github.com/tenantry/tenantry/internal/kube/wire"
 )
 
-// packed is an encoded object: its wire.Format, and then its bytes as an S2 block.
-// Objects repeat their own names and labels, and S2 costs little beside decoding.
+// packed is an encoded object: a header byte, and then its bytes as an S2 block. The
+// header's lowest bit is the wire.Format, and the rest is the number of the dictionary.
 type packed []byte
+
+const (
+	// sampleEvery spreads the samples over workloads, whose objects are neighbours in a LIST.
+	sampleEvery = 7
+	maxSample   = 8 << 10
+	// maxShared is the size from which an object repeats itself more than it does a dictionary.
+	maxShared = 32 << 10
+)
+
+// dictionarySizes are the amounts of samples at which a dictionary is made. The small one
+// serves the objects that come while the large one is gathered.
+var dictionarySizes = [...]int{4 << 10, 48 << 10}
+
+// packer compresses the objects of one kind, which repeat each other far more than
+// themselves, against samples of the first ones. Its zero value is ready.
+type packer struct {
+	objects atomic.Uint32 // packed while samples were wanted
+	newest  atomic.Uint32 // the number of the dictionary to use; 0 for none
+
+	// dictionaries[n-1] is set once, before newest becomes n.
+	dictionaries [len(dictionarySizes)]*s2.Dict
+
+	mu      sync.Mutex // guards samples, and orders the changes of newest
+	samples []byte
+}
 
 var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
-func pack(format wire.Format, raw []byte) packed {
+// pack takes 64 kB of stack, for S2's table.
+func (p *packer) pack(format wire.Format, raw []byte) packed {
 	space, _ := scratch.Get().(*[]byte)
 	defer scratch.Put(space)
 	*space = slices.Grow((*space)[:0], s2.MaxEncodedLen(len(raw)))
-	block := s2.Encode((*space)[:cap(*space)], raw)
-	return append(append(make(packed, 0, 1+len(block)), byte(format)), block...)
+	number, encode := p.newest.Load(), s2.Encode
+	if len(raw) >= maxShared {
+		number = 0
+	}
+	if number > 0 {
+		encode = p.dictionaries[number-1].Encode
+	}
+	block := encode((*space)[:cap(*space)], raw)
+	return append(append(make(packed, 0, 1+len(block)), byte(number<<1)|byte(format)), block...)
+}
+
+// learn may keep a copy of raw for as long as the packer lives.
+func (p *packer) learn(raw []byte) {
+	if int(p.newest.Load()) == len(dictionarySizes) || p.objects.Add(1)%sampleEvery != 1 {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	next := p.newest.Load()
+	if int(next) == len(dictionarySizes) {
+		return
+	}
+	p.samples = append(p.samples, raw[:min(len(raw), maxSample)]...)
+	if len(p.samples) < dictionarySizes[next] {
+		return
+	}
+	p.dictionaries[next] = s2.MakeDict(slices.Clone(p.samples), nil)
+	p.newest.Store(next + 1)
+	if int(next)+1 == len(dictionarySizes) {
+		p.samples = nil
+	}
 }
 
 // unpack calls use with bytes that are valid until it returns.
-func (p packed) unpack(use func(wire.Format, []byte) error) error {
+func (p *packer) unpack(object packed, use func(wire.Format, []byte) error) error {
 	space, _ := scratch.Get().(*[]byte)
 	defer scratch.Put(space)
-	raw, err := s2.Decode((*space)[:cap(*space)], p[1:])
+	decode := s2.Decode
+	if number := object[0] >> 1; number > 0 {
+		decode = p.dictionaries[number-1].Decode
+	}
+	raw, err := decode((*space)[:cap(*space)], object[1:])
 	if err != nil {
 		return err
 	}
 	*space = raw
-	return use(wire.Format(p[0]), raw)
+	return use(wire.Format(object[0]&1), raw)
+}
+
+// size is the length of the object's bytes once they are unpacked.
+func (p packed) size() int {
+	size, _ := s2.DecodedLen(p[1:]) // pack wrote it
+	return size
 }

@@ -107,17 +107,18 @@ func (r *Reader[T, D]) Discard() {
 }
 
 // Typed returns an item's object, if the reader shows it. No lock may be held.
-func (r *Reader[T, D]) Typed(it *Item[T]) (object T, shown bool, err error) {
+// again says that it is likely to be asked for again, so that a packed one stays decoded for a while.
+func (r *Reader[T, D]) Typed(it *Item[T], again bool) (object T, shown bool, err error) {
 	if it == nil {
 		return object, false, nil
 	}
-	object, err = r.store.codec.object(it)
+	object, err = r.store.codec.object(it, again)
 	return object, err == nil && r.filter.matches(object), err
 }
 
 // show returns what client-go code sees of an item, or nil. No lock may be held.
-func (r *Reader[T, D]) show(f *funcs, it *Item[T]) any {
-	object, shown, err := r.Typed(it)
+func (r *Reader[T, D]) show(f *funcs, it *Item[T], again bool) any {
+	object, shown, err := r.Typed(it, again)
 	var result any = object
 	if shown && f.transform != nil {
 		err = dispatch.Guard(context.Background(), func(context.Context) (err error) {
@@ -136,7 +137,7 @@ func (r *Reader[T, D]) show(f *funcs, it *Item[T]) any {
 
 // row works out an item's place in a projection. No lock may be held.
 func (r *Reader[T, D]) row(f *funcs, it *Item[T]) *row[T] {
-	object := r.show(f, it)
+	object := r.show(f, it, false)
 	if object == nil {
 		return nil
 	}
@@ -161,15 +162,15 @@ func (r *Reader[T, D]) row(f *funcs, it *Item[T]) *row[T] {
 
 // ShowChange returns what client-go code sees of two versions, through one transform.
 // Each is nil if it is absent or hidden. No lock may be held, here or in the methods below.
-func (r *Reader[T, D]) ShowChange(before, after *Item[T]) (old, now any) {
+func (r *Reader[T, D]) ShowChange(before, after *Item[T], again bool) (old, now any) {
 	f := r.funcs.Load()
-	return r.show(f, before), r.show(f, after)
+	return r.show(f, before, again), r.show(f, after, again)
 }
 
 // Show returns what client-go code sees of the item that b has under a name, or nil.
 func (r *Reader[T, D]) Show(b *Bucket[T, D], name string, it *Item[T]) (object any) {
 	if f := r.funcs.Load(); f.transform == nil {
-		return r.show(f, it)
+		return r.show(f, it, true)
 	}
 	r.read(b, func(p *projection[T]) {
 		if found := p.rows[name]; found != nil {
@@ -187,7 +188,7 @@ func (r *Reader[T, D]) Scan(b *Bucket[T, D], visit Visitor) {
 	if f := r.funcs.Load(); f.transform == nil {
 		items, _, _ := b.Items()
 		for _, n := range items {
-			if object := r.show(f, n.Item); object != nil {
+			if object := r.show(f, n.Item, true); object != nil {
 				visit(b.name, n.Name, object)
 			}
 		}
@@ -209,7 +210,7 @@ func (r *Reader[T, D]) visitRows(b *Bucket[T, D], rows map[string]*row[T], visit
 	for name, found := range rows {
 		object := found.transformed
 		if object == nil {
-			object = r.show(&funcs{}, found.item)
+			object = r.show(&funcs{}, found.item, true)
 		}
 		if object != nil {
 			visit(b.name, name, object)

@@ -8,7 +8,7 @@
 // under which nothing else is taken.
 //
 // User code never runs under a lock. A [Codec]'s Transform runs on the watch's goroutine,
-// and again on each read of a packed object. A Reader's transform and index functions run
+// and again whenever a packed object is decoded. A Reader's transform and index functions run
 // on the goroutine that reads.
 package store
 

@@ -1,0 +1,50 @@
+package ctrlcache
+
+import (
+	"fmt"
+
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+)
+
+// Packed makes a cache from [New] keep the kinds of these objects compressed, as
+// [tenantry.WatchOptions] Packed does. Reads and events give the same results. It suits
+// a large kind that is seldom listed.
+//
+// The cache is refused if its options have a stock informer serve one of the kinds.
+func Packed(newCache cache.NewCacheFunc, objects ...client.Object) cache.NewCacheFunc {
+	return func(config *rest.Config, options cache.Options) (cache.Cache, error) {
+		made, err := newCache(config, options)
+		if err != nil {
+			return nil, err
+		}
+		c, err := unwrap(made)
+		if err != nil {
+			return nil, err
+		}
+		for _, object := range objects {
+			if err := c.pack(object); err != nil {
+				return nil, fmt.Errorf("ctrlcache: cannot pack %T: %w", object, err)
+			}
+		}
+		return c, nil
+	}
+}
+
+// pack comes before the cache's first use.
+func (c *tenantCache) pack(object client.Object) error {
+	gvk, err := apiutil.GVKForObject(object, c.options.Scheme)
+	if err != nil {
+		return err
+	}
+	// Only namespaces give a kind areas that differ, and the stock cache refuses those for a cluster-scoped one.
+	for _, a := range c.layout.areas(gvk, true) {
+		if a.stock {
+			return fmt.Errorf("a stock informer serves %s, because of NewInformer, EnableWatchBookmarks or ByObject.Namespaces", gvk.Kind)
+		}
+	}
+	c.packed[gvk] = true
+	return nil
+}
