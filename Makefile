@@ -127,6 +127,10 @@ smoke: build
 	$(call SMOKE,noisy) --tenants 20 --burst 40 --updates 400
 	$(call SMOKE,kill) --tenants 20 --others 10 --kills 5 --daemon bin/tenantry
 	$(call SMOKE,onboard) --tenants 20 --concurrency 8
+	$(call SMOKE,admission) --tenants 6 --hung 3 --window 1s
+	$(call SMOKE,memory) --tenants 10
+	$(call SMOKE,longlist) --tenants 5
+	$(call SMOKE,cut) --tenants 5 --contenders tenantry
 	$(call SMOKE,sparse) --tenants 5 --others 495
 	bin/loadtest operator --tenants 40 --flood 400 --window 1s --lease 5s --judge-costs=false --out results/smoke
 	$(call DRILL,replicas)

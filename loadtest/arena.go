@@ -45,6 +45,8 @@ type settings struct {
 	timeout    time.Duration
 	sheet      report.Sheet
 	profiles   string
+
+	requestTimeout time.Duration // the server's; its default if zero
 }
 
 // An arena is what a scenario runs in: a loaded cluster, and the contenders to run on it.
@@ -103,7 +105,7 @@ func newArena(ctx context.Context, s settings, progress io.Writer) (*arena, erro
 			return nil, fmt.Errorf("--profiles: %w", err)
 		}
 	}
-	f, err := fixture.Start(ctx, s.load, localcluster.Options{Version: kubernetesVersion(), Progress: progress})
+	f, err := fixture.Start(ctx, s.load, localcluster.Options{Version: kubernetesVersion(), RequestTimeout: s.requestTimeout, Progress: progress})
 	if err != nil {
 		return nil, err
 	}

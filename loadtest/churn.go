@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -26,7 +27,7 @@ func newChurnCommand() *cobra.Command {
 	var s churnScenario
 	defaults := settings{
 		load: fixture.Load{Tenants: 500, Others: 200, Objects: 20, Functions: 2}, runs: 3, timeout: 2 * time.Minute,
-		contenders: []string{"tenantry", "per-namespace"},
+		contenders: []string{"tenantry", "per-namespace", string(contender.PerNamespaceConsistent)},
 	}
 	cmd := defaults.command("churn", "Label ten namespaces a second, and time each until it is active", s.run)
 	cmd.Flags().IntVar(&s.joins, "joins", 200, "namespaces that join and leave again; at most --others")
@@ -44,7 +45,7 @@ func (s *churnScenario) run(ctx context.Context, a *arena) error {
 	if s.joins < 1 || s.joins > a.load.Others {
 		return fmt.Errorf("--joins is %d; it must be from 1 to --others, which is %d", s.joins, a.load.Others)
 	}
-	if slices.ContainsFunc(a.selected, func(n contender.Name) bool { return !n.IsTenantry() && !slices.Contains(perNamespace.rows, string(n)) }) {
+	if slices.ContainsFunc(a.selected, func(n contender.Name) bool { return !n.IsTenantry() && !strings.HasPrefix(string(n), "per-namespace") }) {
 		return errors.New("--contenders: choose from tenantry, tenantry-packed and per-namespace, which follow labels")
 	}
 	var results report.Results[churnResult]
@@ -72,7 +73,9 @@ func (s *churnScenario) run(ctx context.Context, a *arena) error {
 		column{Title: "Requests\nper visit", Digits: 1, Of: func(t churnResult) float64 { return float64(t.requests) / float64(s.joins) }}, lost)
 	var targets []report.Target
 	for _, row := range tenantryRows {
-		targets = append(append(targets, results.Ratio(row, p99, 1, perNamespace.name, perNamespace.rows...)), results.AtMost(row, 0, lost)...)
+		// The peer by plain LIST accepts a stale one, so it is shown and not judged against.
+		targets = append(targets, results.Ratio(row, p99, 1, "the per-namespace peer with consistent loads", string(contender.PerNamespaceStreaming), string(contender.PerNamespaceConsistent)))
+		targets = append(targets, results.AtMost(row, 0, lost)...)
 	}
 	return a.sheet.Judge(targets)
 }

@@ -39,6 +39,10 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		newSparseCommand(),
 		newOperatorCommand(),
 		newOnboardCommand(),
+		newAdmissionCommand(),
+		newMemoryCommand(),
+		newLongListCommand(),
+		newCutCommand(),
 		&cobra.Command{
 			Use:    contender.Command,
 			Hidden: true,

@@ -2,7 +2,6 @@ package loadtest
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -30,17 +29,7 @@ func newSparseCommand() *cobra.Command {
 func runSparse(ctx context.Context, a *arena) error {
 	var results report.Results[start]
 	measure := func(name contender.Name, setting string, tenants fixture.Group) error {
-		process, err := contender.Launch(a.fixture.Cluster, a.spec(name, tenants))
-		if err != nil {
-			return err
-		}
-		result, err := measureStart(ctx, a, process, tenants)
-		if errors.Is(err, contender.ErrTimeout) {
-			results.AddUnfinished(string(name) + setting)
-			return nil
-		}
-		results.Add(string(name)+setting, result)
-		return err
+		return a.addStart(ctx, &results, string(name)+setting, a.spec(name, tenants), tenants)
 	}
 	if err := a.inTurn(func(name contender.Name) error { return measure(name, sparseAlone, a.fixture.Tenants) }); err != nil {
 		return err

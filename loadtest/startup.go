@@ -63,6 +63,9 @@ func (s *startupScenario) run(ctx context.Context, a *arena) error {
 			startEntry{startEveryone, contender.TenantryCluster, a.fixture.Everyone()},
 			startEntry{startFewer, contender.TenantryCluster, a.fixture.Tenth})
 	}
+	if slices.Contains(a.selected, contender.PackedCluster) {
+		entries = append(entries, startEntry{startPackedEveryone, contender.PackedCluster, a.fixture.Everyone()})
+	}
 
 	// The contenders take turns, so that a slow spell of the machine does not fall on one alone.
 	var results report.Results[start]
@@ -98,6 +101,31 @@ func startOnce(ctx context.Context, a *arena, entry startEntry) (start, error) {
 	return measureStart(ctx, a, process, entry.tenants)
 }
 
+// startEach measures the start of each contender in turn, on the server as it is.
+func (a *arena) startEach(ctx context.Context, adjust func(*contender.Spec)) (*report.Results[start], error) {
+	var results report.Results[start]
+	return &results, a.inTurn(func(name contender.Name) error {
+		spec := a.spec(name, a.fixture.Tenants)
+		adjust(&spec)
+		return a.addStart(ctx, &results, string(name), spec, a.fixture.Tenants)
+	})
+}
+
+// addStart measures one start, on the server as it is. Running out of time is a result.
+func (a *arena) addStart(ctx context.Context, results *report.Results[start], row string, spec contender.Spec, tenants fixture.Group) error {
+	process, err := contender.Launch(a.fixture.Cluster, spec)
+	if err != nil {
+		return err
+	}
+	result, err := measureStart(ctx, a, process, tenants)
+	if errors.Is(err, contender.ErrTimeout) {
+		results.AddUnfinished(row)
+		return nil
+	}
+	results.Add(row, result)
+	return err
+}
+
 // measureStart takes a process from its launch to its end.
 func measureStart(ctx context.Context, a *arena, process *contender.Process, tenants fixture.Group) (result start, err error) {
 	defer process.Kill()
@@ -120,8 +148,9 @@ func measureStart(ctx context.Context, a *arena, process *contender.Process, ten
 
 // The rows in which Tenantry has other tenants than the load's.
 const (
-	startFewer    = string(contender.TenantryCluster) + ", a tenth of the tenants"
-	startEveryone = string(contender.TenantryCluster) + ", all are tenants"
+	startFewer          = string(contender.TenantryCluster) + ", a tenth of the tenants"
+	startEveryone       = string(contender.TenantryCluster) + ", all are tenants"
+	startPackedEveryone = string(contender.PackedCluster) + ", all are tenants"
 )
 
 func startupTargets(results *report.Results[start]) (targets []report.Target) {
@@ -143,6 +172,7 @@ func startupTargets(results *report.Results[start]) (targets []report.Target) {
 	}
 	idle := results.Median(cluster, goroutines)
 	return slices.Concat(targets, []report.Target{
+		results.Ratio(startPackedEveryone, liveMemory, 0.25, clusterWideAtStart.name, clusterWideAtStart.rows...),
 		{Name: cluster + ": idle goroutines", Value: idle, Max: 80},
 		{Name: cluster + ": goroutines added by ten times the tenants", Value: idle - results.Median(startFewer, goroutines), Max: 0},
 		results.Ratio(namespaced, goroutines, 0.45, eitherPerNamespace.name, eitherPerNamespace.rows...),

@@ -8,7 +8,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/informers"
@@ -51,12 +50,21 @@ type factories struct {
 	client    kubernetes.Interface
 	functions rest.Interface // nil unless they are watched
 	observe   observer
+	transform cache.TransformFunc
+	tweak     func(*metav1.ListOptions)
 }
 
 func newFactories(j *job, observe observer) (f *factories, err error) {
 	config := rest.CopyConfig(j.config)
 	config.ContentType = runtime.ContentTypeProtobuf
-	f = &factories{observe: observe}
+	strip := ctrlcache.TransformStripManagedFields()
+	f = &factories{observe: observe, tweak: func(*metav1.ListOptions) {}, transform: func(object any) (any, error) {
+		time.Sleep(j.Transform)
+		return strip(object)
+	}}
+	if j.Name == PerNamespaceConsistent {
+		f.tweak = consistently
+	}
 	f.client, err = kubernetes.NewForConfig(config)
 	if err == nil && j.Functions {
 		f.functions, err = function.NewClient(config)
@@ -64,12 +72,19 @@ func newFactories(j *job, observe observer) (f *factories, err error) {
 	return f, err
 }
 
+// consistently turns a reflector's first LIST, which accepts any version, into a consistent one.
+func consistently(o *metav1.ListOptions) {
+	if o.ResourceVersion == "0" {
+		o.ResourceVersion = ""
+	}
+}
+
 // run starts a factory for each namespace, and returns once all have synced.
 func (f *factories) run(ctx context.Context, namespaces ...string) error {
 	var handlers informerHandlers
 	for _, namespace := range namespaces {
 		factory := informers.NewSharedInformerFactoryWithOptions(f.client, 0,
-			informers.WithNamespace(namespace), informers.WithTransform(ctrlcache.TransformStripManagedFields()))
+			informers.WithNamespace(namespace), informers.WithTransform(f.transform), informers.WithTweakListOptions(f.tweak))
 		core := factory.Core().V1()
 		err := errors.Join(
 			onChange[*corev1.Pod](&handlers, core.Pods().Informer(), f.observe),
@@ -90,7 +105,7 @@ func (f *factories) run(ctx context.Context, namespaces ...string) error {
 
 func (f *factories) functionsOf(factory informers.SharedInformerFactory, namespace string) informer {
 	return factory.InformerFor(&function.Function{}, func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
-		source := cache.NewListWatchFromClient(f.functions, function.Resource.Resource, namespace, fields.Everything())
+		source := cache.NewFilteredListWatchFromClient(f.functions, function.Resource.Resource, namespace, f.tweak)
 		return cache.NewSharedIndexInformer(source, &function.Function{}, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
 	})
 }

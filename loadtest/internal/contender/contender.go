@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/rest"
@@ -25,6 +26,7 @@ const (
 	ClusterWideListHTTP1       Name = "cluster-wide/list-http1" // as Tenantry loads
 	PerNamespaceStreaming      Name = "per-namespace/streaming"
 	PerNamespaceList           Name = "per-namespace/list"
+	PerNamespaceConsistent     Name = "per-namespace-consistent/list" // as fresh as a streaming list; only run when named
 	ControllerRuntimeStreaming Name = "controller-runtime/streaming"
 	ControllerRuntimeList      Name = "controller-runtime/list"
 	TenantryCluster            Name = "tenantry/cluster"
@@ -45,6 +47,8 @@ type Spec struct {
 	Functions bool // watch that custom resource too
 	// Follow has the contender record each Join, and the per-namespace peer find its tenants by Selector.
 	Follow bool
+
+	Transform time.Duration // if set, a Transform takes this long for each object
 
 	FaultShare float64 // of the requests
 	Install    string  // if set, the daemon's config file, by which Tenantry provisions and keeps conditions
@@ -84,6 +88,7 @@ var entries = []entry{
 	{ClusterWideListHTTP1, startClusterWide, append([]string{"DISABLE_HTTP2=true"}, byList...)},
 	{PerNamespaceStreaming, startPerNamespace, byStreaming},
 	{PerNamespaceList, startPerNamespace, byList},
+	{PerNamespaceConsistent, startPerNamespace, byList},
 	{ControllerRuntimeStreaming, startControllerRuntime, byStreaming},
 	{ControllerRuntimeList, startControllerRuntime, byList},
 	{TenantryNamespaced, startTenantry(tenantry.WatchOptions{Scope: tenantry.ScopeNamespaced}), nil},
@@ -114,7 +119,7 @@ func Choices() string {
 }
 
 // Select returns the contenders that the patterns name in full or by the part before
-// the slash, or all of them if there are no patterns.
+// the slash, or the usual ones if there are no patterns.
 func Select(patterns []string) ([]Name, error) {
 	for _, pattern := range patterns {
 		if !slices.ContainsFunc(entries, func(e entry) bool { return e.matches(pattern) }) {
@@ -123,7 +128,7 @@ func Select(patterns []string) ([]Name, error) {
 	}
 	var names []Name
 	for _, e := range entries {
-		if len(patterns) == 0 || slices.ContainsFunc(patterns, e.matches) {
+		if len(patterns) == 0 && e.name != PerNamespaceConsistent || slices.ContainsFunc(patterns, e.matches) {
 			names = append(names, e.name)
 		}
 	}

@@ -15,6 +15,7 @@ type Status struct {
 
 	// These count from the last Reset.
 	Requests, PeakLoads, Throttled int
+	Loads                          int // LISTs and streaming lists that were answered
 
 	// The peers have none of these.
 	Series  int // of metrics
@@ -27,6 +28,7 @@ func (s *session) status() (Status, error) {
 	status := Status{
 		Injected:  s.injector.Injected(),
 		Requests:  requests.Count(),
+		Loads:     requests.Count(apirecord.Request.IsLoad, apirecord.Status(http.StatusOK)),
 		PeakLoads: requests.PeakLoads(),
 		Throttled: requests.Count(apirecord.Status(http.StatusTooManyRequests)),
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +25,12 @@ func startTenantry(opts tenantry.WatchOptions) func(context.Context, *job) error
 			return err
 		}
 		j.manager = mgr
+		if j.Transform > 0 {
+			opts.Transform = func(tenantry.Object) error {
+				time.Sleep(j.Transform)
+				return nil
+			}
+		}
 		err = errors.Join(
 			handleView[*corev1.Pod](mgr, opts, "pods", j.handler),
 			handleView[*appsv1.Deployment](mgr, opts, "deployments", j.handler),

@@ -1,4 +1,4 @@
-// Package onboard gives every tenant of a fixture three objects and a condition, with Tenantry or with a bare loop.
+// Package onboard provisions the tenants of a fixture: beside a bare loop that sends the same writes, or against admission that gets in the way.
 package onboard
 
 import (
@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/go-logr/logr/funcr"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -31,12 +32,15 @@ import (
 	"github.com/tenantry/tenantry/subscribers/provision"
 )
 
-const configFormat = `name: %[1]s
+// A config is this head and then objects. Both are formats of the name, the selector and a mode.
+const configHead = `name: %[1]s
 selector: %[2]s
 provision:
   namespace: default
   objects:
-    - {apiVersion: v1, kind: ServiceAccount, metadata: {name: %[1]s}}
+`
+
+const threeObjects = `    - {apiVersion: v1, kind: ServiceAccount, metadata: {name: %[1]s}}
     - {apiVersion: v1, kind: ConfigMap, metadata: {name: %[1]s}, data: {mode: %[3]s}}
     - apiVersion: rbac.authorization.k8s.io/v1
       kind: RoleBinding
@@ -56,15 +60,20 @@ type Figures struct {
 // An Install has a name of its own, so that it starts from nothing whatever ran before.
 type Install struct {
 	name    string
+	objects string
 	tenants fixture.Group
 	user    *rest.Config
 
-	conditions, ofTenants, others atomic.Int64 // requests
+	requests, conditions, ofTenants, others atomic.Int64 // all requests, and three sorts of them
 }
 
-// New grants the fixture's user what an install needs.
+// New returns an install of three objects, and grants the fixture's user what it needs.
 func New(ctx context.Context, f *fixture.Fixture) (*Install, error) {
-	in := &Install{name: "load-" + rand.String(6), tenants: f.Tenants}
+	return newInstall(ctx, f, threeObjects)
+}
+
+func newInstall(ctx context.Context, f *fixture.Fixture, objects string) (*Install, error) {
+	in := &Install{name: "load-" + rand.String(6), objects: objects, tenants: f.Tenants}
 	c, err := in.config("first")
 	if err != nil {
 		return nil, err
@@ -83,7 +92,7 @@ func New(ctx context.Context, f *fixture.Fixture) (*Install, error) {
 }
 
 func (in *Install) config(mode string) (*config.Config, error) {
-	return config.Parse("onboard.yaml", fmt.Appendf(nil, configFormat, in.name, in.tenants.Selector, mode))
+	return config.Parse("onboard.yaml", fmt.Appendf(nil, configHead+in.objects, in.name, in.tenants.Selector, mode))
 }
 
 type counter struct {
@@ -92,6 +101,7 @@ type counter struct {
 }
 
 func (c counter) RoundTrip(r *http.Request) (*http.Response, error) {
+	c.in.requests.Add(1)
 	response, err := c.next.RoundTrip(r)
 	switch path := r.URL.Path; {
 	case strings.HasSuffix(path, "/status"):
@@ -137,31 +147,44 @@ func (in *Install) Provision(ctx context.Context) (f Figures, err error) {
 }
 
 // serve runs a process until every tenant is active and has a condition that says so.
-func (in *Install) serve(ctx context.Context, mode string) (took time.Duration, err error) {
-	c, err := in.config(mode)
+func (in *Install) serve(ctx context.Context, mode string) (time.Duration, error) {
+	began, all := time.Now(), len(in.tenants.Namespaces)
+	mgr, stop, err := in.run(ctx, mode)
 	if err != nil {
 		return 0, err
 	}
-	began := time.Now()
-	mgr, err := tenantry.New(in.user, tenantry.Options{Name: c.Name, Selector: c.Selector, Conditions: true})
+	err = await(ctx, func() (bool, error) { return int(in.conditions.Load()) >= all && len(mgr.Tenants()) == all, nil })
+	took := time.Since(began)
+	return took, errors.Join(err, stop())
+}
+
+// quiet formats each line, as the daemon would, and drops it.
+var quiet = funcr.New(func(string, string) {}, funcr.Options{})
+
+// run starts the library as the daemon uses it.
+func (in *Install) run(ctx context.Context, mode string) (mgr *tenantry.Manager, stop func() error, err error) {
+	c, err := in.config(mode)
+	if err != nil {
+		return nil, nil, err
+	}
+	mgr, err = tenantry.New(in.user, tenantry.Options{Name: c.Name, Selector: c.Selector, Conditions: true, Logger: quiet})
 	if err == nil {
 		err = provision.Register(mgr, provision.Options{Objects: c.Provision.Unstructured(), Namespace: c.Provision.Namespace})
 	}
 	if err != nil {
-		return 0, err
+		return nil, nil, err
 	}
-	ctx, stop := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(ctx)
 	var running errgroup.Group
 	running.Go(func() error { return mgr.Run(ctx) })
-	defer func() {
-		stop()
-		err = errors.Join(err, running.Wait())
-	}()
-	all := len(in.tenants.Namespaces)
-	err = wait.PollUntilContextCancel(ctx, 20*time.Millisecond, false, func(context.Context) (bool, error) {
-		return int(in.conditions.Load()) >= all && len(mgr.Tenants()) == all, nil
-	})
-	return time.Since(began), err
+	return mgr, func() error {
+		cancel()
+		return running.Wait()
+	}, nil
+}
+
+func await(ctx context.Context, done func() (bool, error)) error {
+	return wait.PollUntilContextCancel(ctx, 20*time.Millisecond, false, func(context.Context) (bool, error) { return done() })
 }
 
 // Bare sends the writes that Provision would, rendered beforehand, and nothing else.
