@@ -36,6 +36,9 @@ type backfills[B Bucket] struct {
 }
 
 func (s *Source[B]) requestBackfill(b B) {
+	if s.relisting { // the feed's load ends by asking for each bucket that it has missed
+		return
+	}
 	s.enqueue(b)
 	s.startBackfills()
 }
