@@ -112,29 +112,36 @@ bin/progress:
 cluster-binaries:
 	@CGO_ENABLED=0 $(GO) run ./internal/localcluster/fetch
 
-SMOKE = bin/loadtest $(1) --runs 1 --judge-costs=false --out results/smoke
-DRILL = bin/loadtest $(1) --tenants 40 --pods 2 --lease 5s --drain 2s --judge-costs=false --out results/smoke
+# The flags that make each scenario small. These mostly wait, so three run at once, the longest first.
+SMOKE := startup churn outage admission events soak faults noisy kill onboard memory longlist cut sparse
+smoke.startup := --tenants 20 --others 20 --functions 1
+smoke.churn := --tenants 10 --others 10 --joins 10
+smoke.outage := --tenants 20 --down 3s --contenders tenantry,per-namespace/list
+smoke.admission := --tenants 20 --hung 3 --window 1s
+smoke.events := --tenants 10 --others 10 --rounds 2
+smoke.soak := --tenants 10 --others 5 --duration 5s
+smoke.faults := --tenants 20 --others 10 --churn 20
+smoke.noisy := --tenants 20 --burst 40 --updates 400
+smoke.kill := --tenants 20 --others 10 --kills 5 --daemon bin/tenantry
+smoke.onboard := --tenants 20 --concurrency 8
+smoke.memory := --tenants 10
+smoke.longlist := --tenants 5
+smoke.cut := --tenants 5 --contenders tenantry
+smoke.sparse := --tenants 5 --others 495
+UNJUDGED := --judge-costs=false --out results/smoke
+DRILL := --tenants 40 --pods 2 --lease 5s --drain 2s $(UNJUDGED)
 
+# The last three hold short Leases, and so run alone.
 smoke: build
 	CGO_ENABLED=0 $(TEST) -run '^$$' -bench . -benchtime 1x -short ./bench
 	CGO_ENABLED=0 $(GO) build -o bin/loadtest ./cmd/loadtest
-	$(call SMOKE,startup) --tenants 20 --others 20 --functions 1
-	$(call SMOKE,churn) --tenants 10 --others 10 --joins 10
-	$(call SMOKE,events) --tenants 10 --others 10 --rounds 2
-	$(call SMOKE,soak) --tenants 10 --others 5 --duration 5s
-	$(call SMOKE,faults) --tenants 20 --others 10 --churn 20
-	$(call SMOKE,outage) --tenants 20 --down 3s --contenders tenantry,per-namespace/list
-	$(call SMOKE,noisy) --tenants 20 --burst 40 --updates 400
-	$(call SMOKE,kill) --tenants 20 --others 10 --kills 5 --daemon bin/tenantry
-	$(call SMOKE,onboard) --tenants 20 --concurrency 8
-	$(call SMOKE,admission) --tenants 6 --hung 3 --window 1s
-	$(call SMOKE,memory) --tenants 10
-	$(call SMOKE,longlist) --tenants 5
-	$(call SMOKE,cut) --tenants 5 --contenders tenantry
-	$(call SMOKE,sparse) --tenants 5 --others 495
-	bin/loadtest operator --tenants 40 --flood 400 --window 1s --lease 5s --judge-costs=false --out results/smoke
-	$(call DRILL,replicas)
-	$(call DRILL,rolling-update) --updates 2
+	$(MAKE) --jobs=3 $(if $(filter output-sync,$(.FEATURES)),--output-sync) $(SMOKE:%=smoke-%)
+	bin/loadtest operator --tenants 40 --flood 400 --window 1s --lease 5s $(UNJUDGED)
+	bin/loadtest replicas $(DRILL)
+	bin/loadtest rolling-update $(DRILL) --updates 2
+
+smoke-%:
+	bin/loadtest $* --runs 1 $(UNJUDGED) $(smoke.$*)
 
 vet:
 	CGO_ENABLED=0 $(GO) build ./...

@@ -58,7 +58,7 @@ func (s *admissionScenario) run(ctx context.Context, a *arena) error {
 	a.describe()
 	a.sheet.Describe("Each fault is watched for %s. The webhook hangs in %d tenants, for its timeout of 10 s.", s.window, s.hung)
 	results.Print(&a.sheet, rate, recovery, repair, others)
-	targets := slices.Concat(results.AtMost(ours, 50, rate), results.AtMost(ours, 20, recovery), results.AtMost(ours, 2, repair), results.AtMost(ours, 30, others))
+	targets := slices.Concat(results.AtMost(ours, 50, rate), results.AtMost(ours, 20+float64(a.load.Tenants)/50, recovery), results.AtMost(ours, 2, repair), results.AtMost(ours, 30, others))
 	for i := range targets {
 		targets[i].Cost = true
 	}

@@ -9,9 +9,11 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,7 +25,13 @@ import (
 	"github.com/tenantry/tenantry/loadtest/internal/fixture"
 )
 
-const deniedObjects = 10
+func tenConfigMaps() string {
+	var objects strings.Builder
+	for i := range 10 {
+		fmt.Fprintf(&objects, "    - {apiVersion: v1, kind: ConfigMap, metadata: {name: %%[1]s-%d}, data: {mode: %%[3]s}}\n", i)
+	}
+	return objects.String()
+}
 
 var configMapWrites = admissionv1.RuleWithOperations{
 	Operations: []admissionv1.OperationType{admissionv1.Create, admissionv1.Update},
@@ -44,11 +52,7 @@ type Denial struct {
 
 // Denied provisions under such a policy for a while, and then removes it.
 func Denied(ctx context.Context, f *fixture.Fixture, window time.Duration) (d Denial, err error) {
-	objects := ""
-	for i := range deniedObjects {
-		objects += fmt.Sprintf("    - {apiVersion: v1, kind: ConfigMap, metadata: {name: %%[1]s-%d}, data: {mode: %%[3]s}}\n", i)
-	}
-	in, err := newInstall(ctx, f, objects)
+	in, err := newInstall(ctx, f, tenConfigMaps())
 	if err != nil {
 		return d, err
 	}
@@ -107,14 +111,12 @@ func tryConfigMap(ctx context.Context, admin kubernetes.Interface, namespace str
 // Hang is what a webhook that hangs on ConfigMaps in some tenants costs.
 type Hang struct {
 	SlowestRepair time.Duration // of a deleted object, in a tenant that the webhook spares
-	Others        time.Duration // from their joining until the other tenants have the object that is listed after the ConfigMap
+	Others        time.Duration // from their joining until the other tenants have the object that is listed after the ConfigMaps
 }
 
 // Hung has that many tenants join under such a webhook, and repairs in the rest for a while.
 func Hung(ctx context.Context, f *fixture.Fixture, hung int, window time.Duration) (h Hang, err error) {
-	in, err := newInstall(ctx, f, `    - {apiVersion: v1, kind: ConfigMap, metadata: {name: %[1]s}, data: {mode: %[3]s}}
-    - {apiVersion: v1, kind: ServiceAccount, metadata: {name: %[1]s}}
-`)
+	in, err := newInstall(ctx, f, tenConfigMaps()+"    - {apiVersion: v1, kind: ServiceAccount, metadata: {name: %[1]s}}\n")
 	if err != nil {
 		return h, err
 	}
@@ -146,7 +148,12 @@ func Hung(ctx context.Context, f *fixture.Fixture, hung int, window time.Duratio
 	if err := label(true); err != nil {
 		return h, err
 	}
+	// An object that is deleted much more often than this counts as fought over, and its repairs slow down.
+	pace := rate.NewLimiter(min(5, rate.Limit(len(spared))/10), 1)
 	for turn := 0; time.Since(joined) < window || h.Others == 0; turn++ {
+		if err := pace.Wait(ctx); err != nil {
+			return h, err
+		}
 		took, err := repair(ctx, admin, spared[turn%len(spared)], in.name)
 		if err != nil {
 			return h, err
