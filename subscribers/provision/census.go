@@ -40,22 +40,30 @@ func (k *kind) count(ctx context.Context, counts map[string]int) error {
 	if err != nil {
 		return err
 	}
-	return k.p.list(ctx, k.query(resource, feed.Metadata), func(o *wire.Object) error {
+	own := map[string]int{}
+	err = k.p.list(ctx, k.query(resource, feed.Metadata), func() { clear(own) }, func(o *wire.Object) error {
 		var obj metav1.PartialObjectMetadata
 		if err := wire.Unmarshal(o.Format, o.Raw, &obj); err != nil {
 			return fmt.Errorf("cannot decode %s/%s: %w", o.Namespace, o.Name, err)
 		}
 		if live := plan.Describe(k.p.install.Name, k.key, &obj.ObjectMeta); live.Tenant != "" && live.Ours && live.Pending() {
-			counts[live.Tenant]++
+			own[live.Tenant]++
 		}
 		return nil
 	})
+	for namespace, count := range own {
+		counts[namespace] += count
+	}
+	return err
 }
 
-// list sends one LIST, and fails if visit does for any object.
-func (p *provisioner) list(ctx context.Context, query feed.Query, visit func(*wire.Object) error) error {
+// list fails if visit does for any object. It calls begin each time that it starts from the first.
+func (p *provisioner) list(ctx context.Context, query feed.Query, begin func(), visit func(*wire.Object) error) error {
 	v := &visitor{visit: visit}
-	err := p.feeds.List(ctx, query, &feed.Retry{}, func() feed.Load { return v })
+	err := p.feeds.List(ctx, query, &feed.Retry{}, func() feed.Load {
+		begin()
+		return v
+	})
 	return cmp.Or(err, v.err)
 }
 

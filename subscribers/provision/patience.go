@@ -3,12 +3,14 @@ package provision
 import (
 	"context"
 	"errors"
+	"net/http"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/internal/kube/client"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
@@ -19,6 +21,8 @@ const (
 	maxYielded = 128
 	// hungAfter is just over a webhook's default timeout. A retry gets the whole time of its call.
 	hungAfter = 12 * time.Second
+	// A request that fails only after slowFailure has hung too, until the server gave up on it.
+	slowFailure = 3 * time.Second
 )
 
 var errHung = errors.New("the server did not answer in time; look for an admission webhook that hangs")
@@ -37,15 +41,19 @@ func (w *writer) patiently(ctx context.Context, key plan.Key, send func(context.
 	if w.yield != nil {
 		defer time.AfterFunc(slowAfter, w.yield).Stop()
 	}
+	began := time.Now()
 	err := send(ctx)
-	if err == nil || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	switch {
+	case err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
+		err = errHung
+	case time.Since(began) < slowFailure || client.Code(err) < http.StatusInternalServerError:
 		return err
 	}
 	if w.hung == nil {
 		w.hung = map[schema.GroupKind]bool{}
 	}
 	w.hung[key.Kind] = true
-	return errHung
+	return err
 }
 
 // yielding returns a writer for a tenant's call, and what to call when that ends.

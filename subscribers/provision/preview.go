@@ -145,7 +145,7 @@ func (o *oracle) Read(ctx context.Context, key plan.Key) (*plan.Live, error) {
 	}
 	if o.byName[group] == nil {
 		found := newStore()
-		err := o.p.list(ctx, query, func(raw *wire.Object) error {
+		err := o.p.list(ctx, query, func() { found = newStore() }, func(raw *wire.Object) error {
 			live, err := k.observe(raw)
 			if err == nil {
 				found.put(live)

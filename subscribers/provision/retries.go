@@ -23,6 +23,9 @@ func newRetryBudget() *rate.Limiter { return rate.NewLimiter(retryRate, retryBur
 type troubles struct {
 	byKey map[plan.Key]plan.Trouble
 	tried map[plan.Key]time.Time
+	// excused says that they have had their one retry outside the budget. It keeps a tenant
+	// that met a passing fault from waiting behind thousands that are denied.
+	excused bool
 }
 
 // settle is plan.Settle with one trouble tried again, at most. Only if that one has ended are the others.
@@ -30,7 +33,11 @@ func (t *troubles) settle(ctx context.Context, in *plan.Input, w *writer) plan.O
 	in.Postponed, in.Retried = maps.Clone(t.byKey), map[plan.Key]plan.Trouble{}
 	maps.DeleteFunc(in.Postponed, func(key plan.Key, trouble plan.Trouble) bool { return !trouble.Stands(in, key) })
 	probe, probing := t.longestUntried(in.Postponed)
-	probing = probing && w.p.retries.Tokens() > 0
+	excused := t.excused
+	if probing && w.p.retries.Tokens() <= 0 {
+		probing = !excused && in.Postponed[probe].MayPass()
+		excused = excused || probing
+	}
 	if probing {
 		in.Retried[probe] = in.Postponed[probe]
 		delete(in.Postponed, probe)
@@ -46,6 +53,7 @@ func (t *troubles) settle(ctx context.Context, in *plan.Input, w *writer) plan.O
 		for key, trouble := range in.Retried {
 			trouble.Forget(in, key)
 		}
+		w.lenient = false // or one kind that still hangs would take the others' time
 		outcome = plan.Settle(ctx, in, w)
 	}
 	tried := map[plan.Key]time.Time{}
@@ -57,7 +65,7 @@ func (t *troubles) settle(ctx context.Context, in *plan.Input, w *writer) plan.O
 	}
 	*t = troubles{}
 	if len(tried) > 0 {
-		*t = troubles{outcome.Troubles, tried}
+		*t = troubles{outcome.Troubles, tried, excused}
 	}
 	return outcome
 }

@@ -8,10 +8,12 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/internal/testing/apirecord"
 	"github.com/tenantry/tenantry/internal/testing/clustertest"
 	"github.com/tenantry/tenantry/shard"
@@ -37,10 +39,7 @@ func TestANewTenantsForeignBindingIsFoundWhateverTheServerAnswersFirst(t *testin
 func TestARetryTriesOneDeniedObjectAndAllRecoverAfterIt(t *testing.T) {
 	in := newInstall(t)
 	ns := in.tenants.Create(t, 1)[0]
-	var objects []string
-	for i := range 10 {
-		objects = append(objects, strings.Replace(settings, "settings", fmt.Sprint("settings-", i), 1))
-	}
+	objects := manySettings()
 	var allowed atomic.Bool
 	in.intercept = func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
 		if r.Method == http.MethodPatch && !allowed.Load() {
@@ -91,4 +90,54 @@ func TestRequestsThatHangHoldUpNeitherOtherTenantsNorOtherKinds(t *testing.T) {
 
 	in.waitCount(len(stricken), stricken, account)
 	p.waitReport(stricken[0], "webhook that hangs")
+}
+
+func TestAKindWhoseWebhookTimesOutIsTriedOnceInACall(t *testing.T) {
+	in := newInstall(t)
+	ns := in.tenants.Create(t, 1)[0]
+	var timeouts atomic.Int32
+	var before atomic.Int32 // the account
+	in.intercept = func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+		switch {
+		case r.Method != http.MethodPatch:
+		case strings.Contains(r.URL.Path, "/"+ns+"/serviceaccounts/"):
+			before.Store(timeouts.Load())
+		case strings.Contains(r.URL.Path, "/"+ns+"/configmaps/"):
+			dispatch.Sleep(r.Context(), 3*time.Second) // the webhook's timeout
+			timeouts.Add(1)
+			return refusal(r, apierrors.NewInternalError(errors.New("failed calling webhook")))
+		}
+		return next.RoundTrip(r)
+	}
+	in.start(append(manySettings(), account)...)
+	in.waitHas(true, accounts, ns, "runner")
+	assert.EqualValues(t, 1, before.Load())
+}
+
+func TestRetriesOfADeniedDeleteDoNotLookForTheDeletedAgain(t *testing.T) {
+	in := newInstall(t)
+	ns := in.tenants.Create(t, 1)[0]
+	var denied atomic.Int32
+	var allowed atomic.Bool
+	in.intercept = func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if r.Method == http.MethodDelete && strings.HasSuffix(r.URL.Path, "/settings-0") && !allowed.Load() {
+			denied.Add(1)
+			return refusal(r, apierrors.NewForbidden(configMaps.GroupResource(), "", errors.New("a policy denies it")))
+		}
+		return next.RoundTrip(r)
+	}
+	p := in.start(manySettings()...).waitActive(ns)
+	in.tenants.Unlabel(t, ns)
+	clustertest.Eventually(t, "four tries have failed", func() bool { return denied.Load() >= 4 })
+	assert.Empty(t, p.requests.Requests(apirecord.Verb("get"), apirecord.Namespace(ns)))
+	allowed.Store(true)
+	p.waitRemoved(ns)
+	assert.Zero(t, in.count([]string{ns}, manySettings()...))
+}
+
+func manySettings() (objects []string) {
+	for i := range 10 {
+		objects = append(objects, strings.Replace(settings, "settings", fmt.Sprint("settings-", i), 1))
+	}
+	return objects
 }

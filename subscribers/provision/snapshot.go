@@ -105,7 +105,7 @@ func (s *snapshot) readTenants(ctx context.Context) (err error) {
 		}
 		return nil
 	}
-	return s.list(ctx, feed.Query{Resource: client.Namespaces, Form: feed.Protobuf}, func(raw *wire.Object) error {
+	return s.list(ctx, feed.Query{Resource: client.Namespaces, Form: feed.Protobuf}, func() { clear(s.tenants) }, func(raw *wire.Object) error {
 		var ns corev1.Namespace
 		err := wire.Unmarshal(raw.Format, raw.Raw, &ns)
 		if s.manager.Selects(ns.Name, ns.Labels) || slices.Contains(o.Namespaces, ns.Name) {

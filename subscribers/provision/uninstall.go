@@ -108,14 +108,19 @@ func (s *snapshot) addKept(ctx context.Context) error {
 		if !resolved || k.key.Patch {
 			continue
 		}
-		err := s.list(ctx, feed.Query{Resource: resource, Labels: manifest.KeptLabel + "=" + s.install.Name}, func(raw *wire.Object) error {
+		var kept []*plan.Live
+		query := feed.Query{Resource: resource, Labels: manifest.KeptLabel + "=" + s.install.Name}
+		err := s.list(ctx, query, func() { kept = nil }, func(raw *wire.Object) error {
 			if live := k.read(raw); live != nil {
-				k.view.put(live)
+				kept = append(kept, live)
 			}
 			return nil
 		})
 		if err != nil {
 			return err
+		}
+		for _, live := range kept {
+			k.view.put(live)
 		}
 	}
 	return nil

@@ -117,7 +117,7 @@ func (r *run) complete(ctx context.Context) {
 			if err := r.read(ctx, want.Key); err != nil {
 				r.fail(Step{Key: want.Key, Want: want}, err)
 			}
-		case leaving && live == nil && want.Object != nil && !manifest.HoldsData(want.Kind):
+		case leaving && live == nil && want.Object != nil && !manifest.HoldsData(want.Kind) && !r.foundAbsent(want.Key):
 			lost[want.Key] = in.Situation == Left || want.Object.GetNamespace() == "" && want.Kind != manifest.Namespace
 		}
 	}
@@ -128,6 +128,12 @@ func (r *run) complete(ctx context.Context) {
 			}
 		}
 	}
+}
+
+// foundAbsent reports whether an earlier call of this leave looked for an object: one that left troubles, and none for it.
+func (r *run) foundAbsent(key Key) bool {
+	_, troubled := r.in.Retried[key]
+	return !troubled && len(r.in.Postponed)+len(r.in.Retried) > 0
 }
 
 // createsBlindly reports whether a missing object is most likely to be absent, and can be created without a look.

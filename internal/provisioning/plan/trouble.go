@@ -1,6 +1,10 @@
 package plan
 
-import "slices"
+import (
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
 
 // A Trouble is a problem that it took requests to find, and that takes more to look at again.
 type Trouble struct {
@@ -14,6 +18,15 @@ func (t Trouble) Stands(in *Input, key Key) bool {
 	live := in.Have[key]
 	return t.want == in.fingerprint(key) && (live == nil && (t.live == nil || !t.live.Labelled || !t.live.Ours) ||
 		live != nil && t.live != nil && live.ResourceVersion == t.live.ResourceVersion)
+}
+
+// MayPass reports whether a request failed without being denied, as when the server is busy.
+func (t Trouble) MayPass() bool {
+	if t.failure == nil {
+		return false
+	}
+	err := t.failure.Err
+	return !apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err)
 }
 
 func (in *Input) fingerprint(key Key) Fingerprint {
