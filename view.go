@@ -38,7 +38,7 @@ type WatchOptions struct {
 	Scope         Scope
 	// Packed keeps objects as compressed wire bytes, and only the latest thousand or so
 	// that were read decoded as well. It trades the time of other reads for memory. What it
-	// returns is still shared and read-only.
+	// returns is still shared and read-only. The bytes are those from before a Transform.
 	Packed bool
 	// GVK is the kind of unstructured and metadata-only objects, and of Go types
 	// that are not in the Scheme.

@@ -77,3 +77,21 @@ func TestRestoredEtcdIsNoticed(t *testing.T) {
 		})
 	}
 }
+
+func TestRestoredEtcdIsNoticedBehindAJoinersList(t *testing.T) {
+	simulate(t, setup{}, func(f *fixture) {
+		putNamespace(f.server, "b", false)
+		f.run("a")
+		restore := f.server.Backup()
+		for _, name := range numbered("other", 10) {
+			putNamespace(f.server, name, false)
+		}
+		f.join("b") // its LIST is ahead of the quiet watch
+		f.cut(func() {
+			restore()
+			putNamespace(f.server, "b", true)
+		})
+		f.put("b", "x", "new")
+		require.Equal(f, "new", f.value("b", "x"))
+	})
+}

@@ -218,7 +218,7 @@ func (f *Feed) follow(s *stream) error {
 	f.mu.Unlock()
 	healthy := progressed || time.Since(start) >= time.Second
 	if healthy {
-		f.retry = Retry{pageSize: f.retry.pageSize}
+		f.retry = Retry{paging: f.retry.paging}
 	}
 	switch {
 	case errors.Is(err, errReload), errors.Is(err, ErrStalled):

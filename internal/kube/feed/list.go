@@ -17,7 +17,51 @@ const (
 	longRead = time.Second
 	// firstPage is the size to try when the server ran out of time before it sent anything.
 	firstPage = 500
+	// resizes bounds the page sizes that one call of List tries.
+	resizes = 5
 )
+
+// paging is how a query's lists are read. Its zero value reads each in one request.
+type paging struct {
+	size int
+	// quick is the time below which a page could be twice as large. It is zero once a
+	// page has failed, so that a list does not grow into the same failure for ever.
+	quick time.Duration
+}
+
+// learn sizes the next page from one that took that long for its items, and ended with err.
+func (p *paging) learn(items int, took time.Duration, err error) {
+	switch {
+	case err == nil:
+		if took < p.quick && items >= p.size {
+			p.size *= 2
+		}
+	case apierrors.IsResourceExpired(err): // the pages took longer than etcd keeps their version
+		p.size *= 4
+	case errors.Is(err, ErrStalled), took < longRead:
+	case items > 0 && p.size == 0:
+		*p = paging{max(items/4, 1), took / 8}
+	case items > 0:
+		*p = paging{size: max(items/4, 1)}
+	case apierrors.IsTimeout(err) && p.size == 0:
+		*p = paging{size: firstPage}
+	case apierrors.IsTimeout(err):
+		*p = paging{size: max(p.size/4, 1)}
+	}
+}
+
+// List makes one attempt at a load outside any feed, and more only to try another size of page.
+// begin is called for each once it has a slot, just before its request is sent.
+func (e *Env) List(ctx context.Context, q Query, retry *Retry, begin func() Load) (err error) {
+	for range resizes {
+		before := retry.paging.size
+		err = e.gated(ctx, retry.class(), func() error { return e.list(ctx, &q, 0, retry, begin()) })
+		if err == nil || retry.paging.size == before {
+			break
+		}
+	}
+	return err
+}
 
 // list loads everything by LIST: a streaming list would make the server walk every namespace.
 // It is consistent if floor is 0. Otherwise it reads the server's cache, and fails with
@@ -27,9 +71,8 @@ const (
 // read in pages, which the server takes from one version.
 func (e *Env) list(ctx context.Context, q *Query, floor uint64, retry *Retry, load Load) error {
 	params, sent := url.Values{}, e.witnesses.now()
-	if retry.pageSize > 0 {
+	if retry.paging.size > 0 {
 		floor = 0 // the cache is not read in pages
-		params.Set("limit", strconv.Itoa(retry.pageSize))
 	} else if floor > 0 {
 		params.Set("resourceVersion", "0")
 	}
@@ -49,6 +92,9 @@ func (e *Env) list(ctx context.Context, q *Query, floor uint64, retry *Retry, lo
 }
 
 func (e *Env) page(ctx context.Context, q *Query, params url.Values, retry *Retry, load Load) (resourceVersion, next string, err error) {
+	if retry.paging.size > 0 {
+		params.Set("limit", strconv.Itoa(retry.paging.size))
+	}
 	began, items := time.Now(), 0
 	s, err := e.open(ctx, q.request(true, params), retry.patience())
 	if err == nil {
@@ -56,19 +102,15 @@ func (e *Env) page(ctx context.Context, q *Query, params url.Values, retry *Retr
 			items++
 			load.Add(o)
 		}
-		if retry.pageSize > 0 {
+		if retry.paging.size > 0 {
 			resourceVersion, next, err = wire.ReadPage(s.format, s, visit)
 		} else {
 			resourceVersion, err = wire.ReadList(s.format, s, visit)
 		}
 		err = s.close(err)
 	}
-	switch {
-	case err == nil, ctx.Err() != nil, errors.Is(err, ErrStalled), time.Since(began) < longRead:
-	case items > 0:
-		retry.pageSize = max(items/4, 1)
-	case apierrors.IsTimeout(err) && retry.pageSize == 0:
-		retry.pageSize = firstPage
+	if ctx.Err() == nil {
+		retry.paging.learn(items, time.Since(began), err)
 	}
 	return resourceVersion, next, err
 }

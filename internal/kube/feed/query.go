@@ -149,9 +149,3 @@ func (e *Env) watch(ctx context.Context, q *Query, resourceVersion string, patie
 	s.patience = watchPatience + rand.N(watchPatience/3)
 	return s, nil
 }
-
-// List makes one attempt at a load outside any feed. begin is called once the
-// load has a slot, just before the request is sent.
-func (e *Env) List(ctx context.Context, q Query, retry *Retry, begin func() Load) error {
-	return e.gated(ctx, retry.class(), func() error { return e.list(ctx, &q, 0, retry, begin()) })
-}

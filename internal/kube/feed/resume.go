@@ -33,6 +33,7 @@ func (f *Feed) survived(ctx context.Context) bool {
 	if err != nil || outages.Restarts != f.outages.Restarts {
 		return false
 	}
+	version = max(version, f.env.witnesses.latest(f.query.Resource.GroupResource())) // a joiner's LIST may be ahead of the watch
 	return version <= f.env.revisionAfter(ctx, outages.All, f.query)
 }
 

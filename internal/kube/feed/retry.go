@@ -22,7 +22,7 @@ type Retry struct {
 	failures  int
 	refusals  int   // in a row
 	forbidden int32 // 403s in a row
-	pageSize  int   // 0 until a whole list has taken too long
+	paging    paging
 	stalls    int32
 }
 

@@ -53,6 +53,13 @@ func (w *witnesses) floor(resource schema.GroupResource, asked uint64) uint64 {
 	return 0
 }
 
+// latest is the version of the resource's last consistent LIST, or 0.
+func (w *witnesses) latest(resource schema.GroupResource) uint64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.byResource[resource].version
+}
+
 func (w *witnesses) edit(resource schema.GroupResource, change func(*witness)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
