@@ -2,6 +2,7 @@ package podspec
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -23,6 +24,8 @@ const (
 	containerEnv          = 7
 	containerResources    = 8
 	containerVolumeMounts = 9
+	containerLiveness     = 10
+	containerReadiness    = 11
 
 	resourcesLimits   = 1
 	resourcesRequests = 2
@@ -35,6 +38,7 @@ type Decoder struct {
 	known [sharedLists]knownList
 	count int    // of lists met; the oldest gives way
 	key   []byte // scratch space
+	parts *parts // nil until the first Reset
 }
 
 type knownList struct {
@@ -42,8 +46,15 @@ type knownList struct {
 	list    corev1.ResourceList
 }
 
-// Reset keeps later objects from sharing with earlier ones.
-func (d *Decoder) Reset() { d.count = 0 }
+// Reset keeps later objects from sharing with earlier ones. It says that many objects
+// follow, so from then on they share their equal environments, volumes and the like too.
+func (d *Decoder) Reset() {
+	if d.parts == nil {
+		d.parts = &parts{}
+	}
+	d.count = 0
+	d.parts.round++
+}
 
 // Unmarshal fills a new object, for which In holds. If it returns false the bytes
 // are unusual or bad, and are for the generated decoder to judge, with another object.
@@ -61,47 +72,56 @@ func (d *Decoder) descend(raw []byte, levels []level, spec *corev1.PodSpec) bool
 	})
 }
 
-// count counts the fields with low numbers. Bad bytes are met again later.
-func count(raw []byte) (n [specTolerations + 1]int) {
-	wire.Fields(raw, func(number protowire.Number, _, _ []byte) bool {
-		if int(number) < len(n) {
-			n[number]++
-		}
-		return true
-	})
-	return n
-}
+var (
+	specParts      = []protowire.Number{specVolumes, specContainers, specInitContainers, specTolerations}
+	containerParts = []protowire.Number{containerArgs, containerPorts, containerEnv, containerResources, containerVolumeMounts, containerLiveness, containerReadiness}
+)
 
 func (d *Decoder) spec(raw []byte, s *corev1.PodSpec) bool {
-	n := count(raw)
-	s.Volumes = slices.Grow(s.Volumes, n[specVolumes])
-	s.Containers = slices.Grow(s.Containers, n[specContainers])
-	s.InitContainers = slices.Grow(s.InitContainers, n[specInitContainers])
-	s.Tolerations = slices.Grow(s.Tolerations, n[specTolerations])
-	return wire.Split(raw, s, []protowire.Number{specContainers, specInitContainers}, func(number protowire.Number, value []byte) bool {
-		containers := &s.Containers
-		if number == specInitContainers {
-			containers = &s.InitContainers
-		}
-		*containers = append(*containers, corev1.Container{})
-		return d.container(value, &(*containers)[len(*containers)-1])
-	})
+	var runs [specTolerations + 1]wire.Run
+	again := s.Volumes != nil || s.Tolerations != nil // a second spec would be merged into what is shared
+	if again || !wire.Runs(raw, runs[:]) {
+		return false
+	}
+	p := cmp.Or(d.parts, &unshared)
+	s.Containers = slices.Grow(s.Containers, runs[specContainers].Count)
+	s.InitContainers = slices.Grow(s.InitContainers, runs[specInitContainers].Count)
+	return setSlice(&p.volumes, p.round, runs[specVolumes], s, &s.Volumes) &&
+		setSlice(&p.tolerations, p.round, runs[specTolerations], s, &s.Tolerations) &&
+		wire.Split(raw, s, specParts, func(number protowire.Number, value []byte) bool {
+			switch number {
+			case specContainers:
+				return d.container(value, &s.Containers)
+			case specInitContainers:
+				return d.container(value, &s.InitContainers)
+			default:
+				return true
+			}
+		})
 }
 
-func (d *Decoder) container(raw []byte, c *corev1.Container) bool {
-	n := count(raw)
-	if n[containerResources] > 1 {
-		return false // the second would be merged into a map that is shared
+// container appends one.
+func (d *Decoder) container(raw []byte, to *[]corev1.Container) bool {
+	var runs [containerReadiness + 1]wire.Run
+	if !wire.Runs(raw, runs[:]) || runs[containerResources].Count > 1 { // a second would be merged into a map that is shared
+		return false
 	}
-	c.Args = slices.Grow(c.Args, n[containerArgs])
-	c.Ports = slices.Grow(c.Ports, n[containerPorts])
-	c.Env = slices.Grow(c.Env, n[containerEnv])
-	c.VolumeMounts = slices.Grow(c.VolumeMounts, n[containerVolumeMounts])
-	return wire.Split(raw, c, []protowire.Number{containerResources}, func(_ protowire.Number, value []byte) bool {
-		r := &c.Resources
-		return d.list(value, resourcesLimits, r, &r.Limits) && d.list(value, resourcesRequests, r, &r.Requests) &&
-			wire.Split(value, r, []protowire.Number{resourcesLimits, resourcesRequests}, func(protowire.Number, []byte) bool { return true })
-	})
+	*to = append(*to, corev1.Container{})
+	c, p := &(*to)[len(*to)-1], cmp.Or(d.parts, &unshared)
+	return setSlice(&p.args, p.round, runs[containerArgs], c, &c.Args) &&
+		setSlice(&p.ports, p.round, runs[containerPorts], c, &c.Ports) &&
+		setSlice(&p.env, p.round, runs[containerEnv], c, &c.Env) &&
+		setSlice(&p.mounts, p.round, runs[containerVolumeMounts], c, &c.VolumeMounts) &&
+		p.setProbe(runs[containerLiveness], c, &c.LivenessProbe) &&
+		p.setProbe(runs[containerReadiness], c, &c.ReadinessProbe) &&
+		wire.Split(raw, c, containerParts, func(number protowire.Number, value []byte) bool {
+			return number != containerResources || d.resources(value, &c.Resources)
+		})
+}
+
+func (d *Decoder) resources(raw []byte, r *corev1.ResourceRequirements) bool {
+	return d.list(raw, resourcesLimits, r, &r.Limits) && d.list(raw, resourcesRequests, r, &r.Requests) &&
+		wire.Split(raw, r, []protowire.Number{resourcesLimits, resourcesRequests}, func(protowire.Number, []byte) bool { return true })
 }
 
 // list sets one of r's two lists, which has a field of raw for each entry.

@@ -54,7 +54,11 @@ func random(seed int64, object message) message {
 func TestDecoderAgreesWithTheGeneratedOne(t *testing.T) {
 	var d Decoder
 	var got, want []message
-	for seed := range int64(100) {
+	for turn := range int64(200) {
+		if turn%50 == 49 {
+			d.Reset()
+		}
+		seed := turn / 2 // the second of each finds its parts known
 		kind := kinds[int(seed)%len(kinds)]
 		raw, ours, theirs := marshal(t, random(seed, kind())), kind(), kind()
 		require.True(t, In(ours))
@@ -98,6 +102,22 @@ func TestEveryKindSharesUntilReset(t *testing.T) {
 	}
 }
 
+func TestALoadSharesPartsWithinATenantAndAnAppendCopiesThem(t *testing.T) {
+	raw := marshal(t, &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Env: []corev1.EnvVar{{Name: "A"}, {Name: "B"}, {Name: "C"}}}}}})
+	var d Decoder
+	env := func() []corev1.EnvVar {
+		var pod corev1.Pod
+		require.True(t, d.Unmarshal(raw, &pod))
+		return pod.Spec.Containers[0].Env
+	}
+	d.Reset()
+	first := env()
+	assert.Same(t, &first[0], &env()[0])
+	assert.Equal(t, 3, cap(first))
+	d.Reset()
+	assert.NotSame(t, &first[0], &env()[0])
+}
+
 func FuzzDecoder(f *testing.F) {
 	wrap := func(number protowire.Number, value []byte) []byte {
 		return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), value)
@@ -112,9 +132,15 @@ func FuzzDecoder(f *testing.F) {
 	f.Add(uint8(1), marshal(f, &appsv1.Deployment{Spec: appsv1.DeploymentSpec{Template: corev1.PodTemplateSpec{Spec: podWith(cpu).Spec}}}))
 	f.Fuzz(func(t *testing.T, which uint8, raw []byte) {
 		kind := kinds[int(which)%len(kinds)]
-		if ours, theirs := kind(), kind(); new(Decoder).Unmarshal(raw, ours) {
-			require.NoError(t, theirs.Unmarshal(raw))
-			require.Equal(t, theirs, ours)
+		var d Decoder
+		for turn := range 3 { // alone, as the first of a load, and with its parts known
+			if turn == 1 {
+				d.Reset()
+			}
+			if ours, theirs := kind(), kind(); d.Unmarshal(raw, ours) {
+				require.NoError(t, theirs.Unmarshal(raw))
+				require.Equal(t, theirs, ours)
+			}
 		}
 	})
 }

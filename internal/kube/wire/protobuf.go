@@ -66,6 +66,33 @@ func Fields(message []byte, visit func(number protowire.Number, value, whole []b
 	})
 }
 
+// A Run is all the occurrences of one field in a message.
+type Run struct {
+	Raw   []byte
+	Count int
+}
+
+// Runs finds the length-delimited fields whose numbers index runs. It reports whether all was
+// well-formed, with each field's occurrences side by side, as the generated encoders write them.
+func Runs(message []byte, runs []Run) bool {
+	var last protowire.Number
+	end := 0
+	return fields(message, func(number protowire.Number, _ []byte, at span) bool {
+		adjacent := number == last && at.from == end
+		last, end = number, at.to
+		if int(number) >= len(runs) {
+			return true
+		}
+		run := &runs[number]
+		if run.Count > 0 && !adjacent {
+			return false
+		}
+		run.Raw = message[at.from-len(run.Raw) : at.to]
+		run.Count++
+		return true
+	})
+}
+
 // Split decodes a message, except for the fields with the given numbers, which go to take.
 // It reports whether all went well.
 func Split(message []byte, into Message, numbers []protowire.Number, take func(number protowire.Number, value []byte) bool) bool {
@@ -76,7 +103,7 @@ func Split(message []byte, into Message, numbers []protowire.Number, take func(n
 		}
 		before := message[done:at.from]
 		done = at.to
-		return into.Unmarshal(before) == nil && take(number, value)
+		return (len(before) == 0 || into.Unmarshal(before) == nil) && take(number, value)
 	}) && into.Unmarshal(message[done:]) == nil
 }
 
