@@ -119,6 +119,7 @@ type install struct {
 	conditions  bool
 	bare        bool // no provisioning
 	coordinate  bool
+	budgetSpent bool                   // for retries
 	moving      func(namespace string) // called in each Remove with Moved, so it can hold a hand-over open
 	intercept   func(r *http.Request, next http.RoundTripper) (*http.Response, error)
 }
@@ -197,7 +198,11 @@ func (in *install) start(objects ...string) *process {
 	p.Manager, err = tenantry.New(p.requests.Wrap(restConfig), options)
 	require.NoError(t, err)
 	if !in.bare {
-		require.NoError(t, provision.Register(p.Manager, provision.Options{
+		register := provision.Register
+		if in.budgetSpent {
+			register = provision.RegisterWithBudgetSpent
+		}
+		require.NoError(t, register(p.Manager, provision.Options{
 			Objects: c.Provision.Unstructured(), Namespace: in.home, KeepOnLeave: in.keep, ForceSweep: in.force, MaxDeletes: in.maxDeletes,
 		}))
 	}

@@ -86,8 +86,12 @@ func Register(mgr *tenantry.Manager, opts Options) error {
 	if err != nil {
 		return err
 	}
-	o := mgr.Options()
-	err = mgr.Subscribe(tenantry.Subscriber{
+	return p.register()
+}
+
+func (p *provisioner) register() error {
+	mgr, o := p.manager, p.manager.Options()
+	err := mgr.Subscribe(tenantry.Subscriber{
 		Name: Name, BeforeCaches: true, Add: p.reconcile, Resync: p.reconcile, Remove: p.remove,
 		AlwaysRemove: true, Acquired: p.took, Annotations: p.install.Annotations(),
 	})

@@ -59,6 +59,33 @@ func TestARetryTriesOneDeniedObjectAndAllRecoverAfterIt(t *testing.T) {
 	assert.Equal(t, len(objects), in.count([]string{ns}, objects...))
 }
 
+func TestWithTheBudgetSpentOnlyAFaultThatMayPassIsRetriedAndOnlyOnce(t *testing.T) {
+	for name, c := range map[string]struct {
+		answer  *apierrors.StatusError
+		applies int
+	}{
+		"denied":      {apierrors.NewForbidden(accounts.GroupResource(), "", errors.New("a policy denies it")), 1},
+		"unavailable": {apierrors.NewServiceUnavailable("try later"), 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			in := newInstall(t)
+			in.tenants.Create(t, 1)
+			in.budgetSpent = true
+			var applies atomic.Int32
+			in.intercept = func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+				if r.Method != http.MethodPatch || !strings.HasSuffix(r.URL.Path, "/runner") {
+					return next.RoundTrip(r)
+				}
+				applies.Add(1)
+				return refusal(r, c.answer)
+			}
+			p := in.start(account)
+			clustertest.Eventually(t, "four tries have failed", func() bool { return len(p.logLines("Subscriber failed")) >= 4 })
+			assert.EqualValues(t, c.applies, applies.Load())
+		})
+	}
+}
+
 func TestRequestsThatHangHoldUpNeitherOtherTenantsNorOtherKinds(t *testing.T) {
 	in := newInstall(t)
 	// More tenants of one shard than it has workers.
