@@ -17,7 +17,7 @@ import (
 const (
 	// A request that takes longer than slowAfter gives its worker to other tenants, as long as fewer
 	// than maxYielded have. That stays well inside the queue that the server has for one account.
-	slowAfter  = 500 * time.Millisecond
+	slowAfter  = 250 * time.Millisecond
 	maxYielded = 128
 	// hungAfter is just over a webhook's default timeout. A retry gets the whole time of its call.
 	hungAfter = 12 * time.Second
@@ -38,17 +38,17 @@ func (w *writer) patiently(ctx context.Context, key plan.Key, send func(context.
 		ctx, cancel = context.WithTimeout(ctx, hungAfter)
 		defer cancel()
 	}
-	if w.yield != nil {
-		defer time.AfterFunc(slowAfter, w.yield).Stop()
-	}
+	ctx, leave := w.p.seats.take(ctx, w.joining || w.lenient, w.yield)
 	began := time.Now()
 	err := send(ctx)
 	switch {
-	case err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
+	case err != nil && (errors.Is(ctx.Err(), context.DeadlineExceeded) || errors.Is(context.Cause(ctx), errHung)):
 		err = errHung
 	case time.Since(began) < slowFailure || client.Code(err) < http.StatusInternalServerError:
+		leave(true)
 		return err
 	}
+	leave(false)
 	if w.hung == nil {
 		w.hung = map[schema.GroupKind]bool{}
 	}

@@ -69,6 +69,7 @@ type provisioner struct {
 	core    typedcorev1.CoreV1Interface
 	retries *rate.Limiter
 	yielded *semaphore.Weighted
+	seats   *seats
 	pacer   *pace.Pacer[target, write]
 
 	kinds     *kinds
@@ -132,6 +133,7 @@ func newProvisioner(mgr *tenantry.Manager, opts Options) (*provisioner, error) {
 	if err := errors.Join(err, p.connect(mgr.RESTConfig())); err != nil {
 		return nil, fmt.Errorf("provision: %w", err)
 	}
+	p.seats = newSeats(func(ctx context.Context) { p.objects.Get().Throttle(nil).AbsPath("/version").Do(ctx) })
 	p.kinds, p.originals, p.sweeper = newKinds(p), newOriginals(p), newSweeper(p)
 	p.record = newRecord(p, cmp.Or(opts.Namespace, cmp.Or(o.Coordination, &tenantry.Coordination{}).Namespace, ownNamespace()))
 	p.gate = newGate(p, plan.Gate{Config: install.Config(o.Selector, o.Namespaces, opts.MaxDeletes), Empty: len(install.Templates) == 0, Force: opts.ForceSweep})
@@ -159,6 +161,7 @@ func (p *provisioner) run(ctx context.Context) {
 		workers.Go(func() { o.run(ctx) })
 	}
 	workers.Go(func() { p.sweeper.run(ctx) })
+	workers.Go(func() { p.seats.run(ctx) })
 	p.record.run(ctx)
 }
 

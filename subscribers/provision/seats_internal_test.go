@@ -1,0 +1,65 @@
+package provision
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestWhichSlowRequestsAreWithdrawn(t *testing.T) {
+	type requests struct {
+		count   int
+		canWait bool
+	}
+	span := func(from, to int) (indexes []int) {
+		for i := from; i < to; i++ {
+			indexes = append(indexes, i)
+		}
+		return indexes
+	}
+	for name, c := range map[string]struct {
+		full, answering bool // the server
+		sent            []requests
+		withdrawn       []int
+	}{
+		"none while the server has room":      {sent: []requests{{100, true}}},
+		"none while it answers others":        {full: true, answering: true, sent: []requests{{200, true}}},
+		"none of a few":                       {full: true, sent: []requests{{keptSeats, true}}},
+		"all but the oldest":                  {full: true, sent: []requests{{40, true}}, withdrawn: span(keptSeats, 40)},
+		"not a repair that is behind them":    {full: true, sent: []requests{{40, true}, {1, false}}, withdrawn: span(keptSeats, 40)},
+		"repairs, if it is they that hang":    {full: true, sent: []requests{{40, false}}, withdrawn: span(keptSeats, 40)},
+		"those that would keep their workers": {sent: []requests{{maxYielded + 1, true}}, withdrawn: span(keptSeats, maxYielded+1)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newSeats(func(ctx context.Context) {
+					if c.full {
+						<-ctx.Done()
+					}
+				})
+				go s.run(t.Context())
+				var inFlight []context.Context
+				for _, group := range c.sent {
+					for range group.count {
+						ctx, leave := s.take(t.Context(), group.canWait, nil)
+						defer leave(false)
+						inFlight = append(inFlight, ctx)
+						time.Sleep(time.Microsecond)
+					}
+				}
+				for range 100 {
+					time.Sleep(slowAfter / 2)
+					_, leave := s.take(t.Context(), false, nil)
+					leave(c.answering)
+				}
+				withdrawn := slices.DeleteFunc(span(0, len(inFlight)), func(i int) bool { return !errors.Is(context.Cause(inFlight[i]), errHung) })
+				assert.ElementsMatch(t, c.withdrawn, withdrawn)
+			})
+		})
+	}
+}
