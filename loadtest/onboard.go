@@ -29,6 +29,11 @@ func runOnboard(ctx context.Context, a *arena, concurrency []int) error {
 	if len(concurrency) == 0 || slices.Min(concurrency) < 1 || slices.Max(concurrency) > 256 {
 		return errors.New("--concurrency must list numbers from 1 to 256")
 	}
+	// Each condition that an earlier contender left would make a Namespace dearer to write.
+	restore, err := a.fixture.Cluster.Backup(ctx)
+	if err != nil {
+		return err
+	}
 	const ours = "tenantry"
 	var results report.Results[onboard.Figures]
 	var loops []string
@@ -36,6 +41,9 @@ func runOnboard(ctx context.Context, a *arena, concurrency []int) error {
 		fmt.Fprintln(a.progress, "Onboarding with", row)
 		ctx, cancel := context.WithTimeout(ctx, a.timeout)
 		defer cancel()
+		if err := restore(ctx); err != nil {
+			return err
+		}
 		in, err := onboard.New(ctx, a.fixture)
 		if err != nil {
 			return err
@@ -47,7 +55,6 @@ func runOnboard(ctx context.Context, a *arena, concurrency []int) error {
 		results.Add(row, figures)
 		return nil
 	}
-	// Ours goes last in each run, when the cluster holds the most.
 	for range a.runs {
 		for _, n := range concurrency {
 			row := fmt.Sprintf("bare loop/%d", n)

@@ -7,12 +7,12 @@ import (
 	"time"
 )
 
-// Backup copies etcd's data, for which it restarts the control plane. restore restarts it again, on that copy.
+// Backup copies etcd's data, for which it restarts the control plane. Each call of restore restarts it on that copy.
 func (c *Cluster) Backup(ctx context.Context) (restore func(context.Context) error, err error) {
 	data, backup := c.group.path("etcd"), c.group.path("etcd-backup")
 	err = c.whileDown(ctx, func() error { return os.CopyFS(backup, os.DirFS(data)) })
 	return func(ctx context.Context) error {
-		return c.whileDown(ctx, func() error { return errors.Join(os.RemoveAll(data), os.Rename(backup, data)) })
+		return c.whileDown(ctx, func() error { return errors.Join(os.RemoveAll(data), os.CopyFS(data, os.DirFS(backup))) })
 	}, err
 }
 
