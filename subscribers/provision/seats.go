@@ -83,7 +83,10 @@ func (s *seats) run(ctx context.Context) {
 			return
 		case <-s.wake:
 		}
-		for s.look(ctx) && dispatch.Sleep(ctx, slowAfter/2) {
+		for s.look(ctx) {
+			if !dispatch.Sleep(ctx, slowAfter/2) {
+				return
+			}
 		}
 	}
 }
