@@ -137,6 +137,16 @@ func (c *Cluster) StartAPIServer(ctx context.Context) error {
 	})
 }
 
+// SignalAPIServer sends a running API server a signal. SIGSTOP stalls it until SIGCONT.
+func (c *Cluster) SignalAPIServer(sig os.Signal) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.server.Signal(sig)
+}
+
+// SignalEtcd does the same to etcd.
+func (c *Cluster) SignalEtcd(sig os.Signal) error { return c.etcd.Signal(sig) }
+
 // RestartAPIServer is KillAPIServer and then StartAPIServer.
 func (c *Cluster) RestartAPIServer(ctx context.Context) error {
 	c.KillAPIServer()

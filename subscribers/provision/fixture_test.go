@@ -126,7 +126,10 @@ type install struct {
 
 func newInstall(t *testing.T) *install {
 	t.Parallel()
-	env := clustertest.Shared(t)
+	return newInstallOn(t, clustertest.Shared(t))
+}
+
+func newInstallOn(t *testing.T, env *clustertest.Env) *install {
 	in := &install{t: t, env: env, tenants: env.Tenants(t), user: env.User(t), name: "p-" + rand.String(8), granted: map[string]bool{}}
 	in.selector, in.home = in.tenants.Selector, in.tenants.CreateOthers(t, 1)[0]
 	return in

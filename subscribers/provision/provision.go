@@ -133,7 +133,9 @@ func newProvisioner(mgr *tenantry.Manager, opts Options) (*provisioner, error) {
 	if err := errors.Join(err, p.connect(mgr.RESTConfig())); err != nil {
 		return nil, fmt.Errorf("provision: %w", err)
 	}
-	p.seats = newSeats(func(ctx context.Context) { p.objects.Get().Throttle(nil).AbsPath("/version").Do(ctx) })
+	p.seats = newSeats(func(ctx context.Context, path string) error {
+		return p.objects.Get().Throttle(nil).MaxRetries(0).AbsPath(path).Do(ctx).Error()
+	})
 	p.kinds, p.originals, p.sweeper = newKinds(p), newOriginals(p), newSweeper(p)
 	p.record = newRecord(p, cmp.Or(opts.Namespace, cmp.Or(o.Coordination, &tenantry.Coordination{}).Namespace, ownNamespace()))
 	p.gate = newGate(p, plan.Gate{Config: install.Config(o.Selector, o.Namespaces, opts.MaxDeletes), Empty: len(install.Templates) == 0, Force: opts.ForceSweep})

@@ -3,11 +3,13 @@ package provision
 import (
 	"context"
 	"errors"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/tenantry/tenantry/dispatch"
+	"github.com/tenantry/tenantry/internal/kube/client"
 )
 
 const (
@@ -16,13 +18,16 @@ const (
 	keptSeats = 8
 	// seatWait is how long a request that needs nothing but a seat may take.
 	seatWait = 500 * time.Millisecond
+
+	needsASeat  = "/version"
+	needsNoSeat = "/livez" // flow control exempts it, and it asks etcd up to once a second
 )
 
 // seats keeps requests that hang from blocking the rest at the server. Its flow control runs only so
 // many of an account's requests at once, and one that waits for a webhook holds its seat meanwhile.
 type seats struct {
-	probe func(context.Context) // sends a request that needs nothing but a seat
-	wake  chan struct{}
+	get  func(ctx context.Context, path string) error
+	wake chan struct{}
 
 	mu       sync.Mutex
 	slow     []*seat // the oldest first
@@ -36,8 +41,8 @@ type seat struct {
 	withdraw context.CancelCauseFunc
 }
 
-func newSeats(probe func(context.Context)) *seats {
-	return &seats{probe: probe, wake: make(chan struct{}, 1)}
+func newSeats(get func(ctx context.Context, path string) error) *seats {
+	return &seats{get: get, wake: make(chan struct{}, 1)}
 }
 
 // take follows a request until leave is called. It calls onSlow if that takes longer than slowAfter.
@@ -91,7 +96,8 @@ func (s *seats) run(ctx context.Context) {
 	}
 }
 
-// look withdraws requests if nothing is answered and there is no room for more. It reports whether to look again.
+// look withdraws requests if a working server answers none, and there is no room for more.
+// It reports whether to look again.
 func (s *seats) look(ctx context.Context) bool {
 	began := time.Now()
 	s.mu.Lock()
@@ -100,18 +106,29 @@ func (s *seats) look(ctx context.Context) bool {
 	if slow <= keptSeats || began.Sub(answered) < slowAfter {
 		return slow > keptSeats
 	}
-	// Beyond maxYielded, it is our own workers that have run out.
-	if slow > maxYielded || !s.oneIsFree(ctx) {
+	if !s.serverWorks(ctx) {
+		return true
+	}
+	// Beyond maxYielded, it is our own workers that have run out. Both ways, a server that has only just come back gets time to answer.
+	if slow > maxYielded && dispatch.Sleep(ctx, seatWait) || !s.oneIsFree(ctx) {
 		s.withdraw(began)
 	}
 	return true
 }
 
+// serverWorks waits for the answer however late it is, since asking again would only get the last verdict on etcd.
+func (s *seats) serverWorks(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, hungAfter)
+	defer cancel()
+	began := time.Now()
+	err := s.get(ctx, needsNoSeat)
+	return time.Since(began) < slowAfter && client.Code(err) < http.StatusInternalServerError
+}
+
 func (s *seats) oneIsFree(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, seatWait)
 	defer cancel()
-	s.probe(ctx)
-	return !errors.Is(ctx.Err(), context.DeadlineExceeded)
+	return s.get(ctx, needsASeat) == nil || !errors.Is(ctx.Err(), context.DeadlineExceeded)
 }
 
 // withdraw spares the repairs if they are few, since they may only be queued behind the others.

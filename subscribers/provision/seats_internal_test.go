@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tenantry/tenantry/dispatch"
 )
 
 func TestWhichSlowRequestsAreWithdrawn(t *testing.T) {
@@ -24,12 +27,17 @@ func TestWhichSlowRequestsAreWithdrawn(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		full, answering bool // the server
+		livez           func(context.Context) error
 		sent            []requests
 		withdrawn       []int
 	}{
 		"none while the server has room":      {sent: []requests{{100, true}}},
 		"none while it answers others":        {full: true, answering: true, sent: []requests{{200, true}}},
 		"none of a few":                       {full: true, sent: []requests{{keptSeats, true}}},
+		"none while it stands still":          {full: true, livez: func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }, sent: []requests{{200, true}}},
+		"none while it is slow at everything": {full: true, livez: func(ctx context.Context) error { dispatch.Sleep(ctx, slowAfter); return nil }, sent: []requests{{200, true}}},
+		"none while it has lost etcd":         {full: true, livez: func(context.Context) error { return apierrors.NewInternalError(errors.New("etcd")) }, sent: []requests{{200, true}}},
+		"also if its health is closed to us":  {full: true, livez: func(context.Context) error { return apierrors.NewUnauthorized("") }, sent: []requests{{40, true}}, withdrawn: span(keptSeats, 40)},
 		"all but the oldest":                  {full: true, sent: []requests{{40, true}}, withdrawn: span(keptSeats, 40)},
 		"not a repair that is behind them":    {full: true, sent: []requests{{40, true}, {1, false}}, withdrawn: span(keptSeats, 40)},
 		"repairs, if it is they that hang":    {full: true, sent: []requests{{40, false}}, withdrawn: span(keptSeats, 40)},
@@ -37,10 +45,14 @@ func TestWhichSlowRequestsAreWithdrawn(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				s := newSeats(func(ctx context.Context) {
-					if c.full {
+				s := newSeats(func(ctx context.Context, path string) error {
+					if path == needsNoSeat && c.livez != nil {
+						return c.livez(ctx)
+					}
+					if path == needsASeat && c.full {
 						<-ctx.Done()
 					}
+					return ctx.Err()
 				})
 				go s.run(t.Context())
 				var inFlight []context.Context

@@ -7,7 +7,10 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -45,6 +48,48 @@ func TestAWebhookThatHangsDoesNotTakeEverySeatAtTheServer(t *testing.T) {
 	in.waitHas(true, configMaps, healthy, "settings")
 	assert.False(t, timedOut.Load(), "the repair waited for no other tenant's time limit")
 	clustertest.Eventually(t, "the cause is named", func() bool { return len(p.logLines("webhook that hangs")) > 0 })
+}
+
+func TestAServerThatStallsGetsNoRequestTwice(t *testing.T) {
+	t.Parallel()
+	env := clustertest.Own(t)
+	const stall = 2 * time.Second // requests that hang are withdrawn within one
+	for name, begin := range map[string]func(*testing.T) (signal func(os.Signal) error){
+		"the API server": func(t *testing.T) func(os.Signal) error {
+			assert.NoError(t, env.Cluster.SignalAPIServer(syscall.SIGSTOP))
+			return env.Cluster.SignalAPIServer
+		},
+		"etcd, once the server has noticed": func(t *testing.T) func(os.Signal) error {
+			assert.NoError(t, env.Cluster.SignalEtcd(syscall.SIGSTOP))
+			assert.Eventually(t, func() bool {
+				return env.Admin.Discovery().RESTClient().Get().AbsPath("/livez").MaxRetries(0).Do(t.Context()).Error() != nil
+			}, time.Minute, 100*time.Millisecond)
+			return env.Cluster.SignalEtcd
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			in := newInstallOn(t, env)
+			tenants := in.tenants.Create(t, 100)
+			in.limitSeats()
+			stalled := sync.OnceFunc(func() {
+				signal := begin(t)
+				time.AfterFunc(stall, func() { assert.NoError(t, signal(syscall.SIGCONT)) })
+			})
+			var patches atomic.Int32
+			in.intercept = func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+				if r.Method == http.MethodPatch {
+					patches.Add(1)
+				}
+				if patches.Load() >= 20 {
+					stalled()
+				}
+				return next.RoundTrip(r)
+			}
+			p := in.start(account).waitActive(tenants...)
+			assert.Equal(t, len(tenants), int(patches.Load()))
+			assert.Empty(t, p.logLines("webhook that hangs"))
+		})
+	}
 }
 
 // limitSeats gives the user a priority level of 24 seats, and returns its UID.
