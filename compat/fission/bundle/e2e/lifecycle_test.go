@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"net/http"
 	"testing"
 
 	fv1 "github.com/fission/fission/pkg/apis/core/v1"
@@ -14,6 +15,7 @@ import (
 	"github.com/tenantry/tenantry/compat/fission/bundle/internal/rig"
 	"github.com/tenantry/tenantry/internal/testing/apirecord"
 	"github.com/tenantry/tenantry/internal/testing/clustertest"
+	"github.com/tenantry/tenantry/internal/testing/faults"
 )
 
 func TestANamespaceJoinsServesLeavesAndJoinsAgain(t *testing.T) {
@@ -157,4 +159,23 @@ func TestTimersAndWatchTriggersFollowTheirNamespace(t *testing.T) {
 		f.awaitNoGoroutine(watcher, watching)
 	}
 	assert.Empty(t, watcher.Requests.Requests(apirecord.Namespace(outsider)), "a trigger watches tenants only")
+}
+
+func TestAProcessThatIsStillStartingStopsCleanly(t *testing.T) {
+	holdNamespaces := func(in *faults.Injector) {
+		in.Inject(faults.Hold(nil), func(r *http.Request) bool { return r.URL.Path == "/api/v1/namespaces" })
+	}
+	for _, component := range []string{rig.Executor, rig.Router, rig.Builder, rig.Timer, rig.KubeWatcher} {
+		t.Run(component, func(t *testing.T) {
+			f := &fixture{T: t, pods: newStandIn(t)}
+			p, err := cluster.Run(t.Context(), rig.Spec{Binary: binary, Component: component, Peer: f.pods.url, Inject: holdNamespaces})
+			require.NoError(t, err)
+			t.Cleanup(p.Kill)
+			clustertest.Eventually(t, "it asks for the tenants", func() bool { return p.Faults.Injected() > 0 })
+			if component == rig.Executor {
+				clustertest.Eventually(t, "it waits for its caches", func() bool { return f.hasGoroutine(p, "WaitForCacheSync") })
+			}
+			require.NoError(t, p.Stop())
+		})
+	}
 }

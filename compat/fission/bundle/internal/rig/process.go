@@ -53,6 +53,8 @@ type Spec struct {
 	// Peer is the URL of what it calls: the router's executor, a trigger's router, or buildermgr's storage.
 	Peer string
 	Env  []string
+	// Inject, if set, puts faults in place before the first request.
+	Inject func(*faults.Injector)
 }
 
 // A Process is one component. It reaches the API server, with its own account's token,
@@ -76,6 +78,9 @@ func (c *Cluster) Run(ctx context.Context, spec Spec) (*Process, error) {
 		return nil, err
 	}
 	p := &Process{URL: "http://" + addresses[0], pprof: addresses[1]}
+	if spec.Inject != nil {
+		spec.Inject(&p.Faults)
+	}
 	p.Dir, err = os.MkdirTemp(c.Dir(), spec.Component)
 	if err != nil {
 		return nil, err
