@@ -147,6 +147,8 @@ vet:
 	CGO_ENABLED=0 $(GO) build ./...
 	set -e; for module in $(MODULES); do $(GO) mod tidy -C $$module -diff; CGO_ENABLED=0 $(GO) vet -C $$module -tags ops ./...; done
 
+# The linter's cache holds absolute paths, and gives false findings once the checkout that filled it is gone.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/.lint-cache
 lint: $(GOLANGCI_LINT)
 	set -e; for module in $(if $(filter ./...,$(PACKAGES)),$(MODULES),.); do (cd $$module && CGO_ENABLED=0 '$(GOLANGCI_LINT)' run $(PACKAGES)); done
 
