@@ -22,6 +22,7 @@ const (
 	TenantLabel      = "tenantry.io/tenant"
 	UIDAnnotation    = "tenantry.io/namespace-uid"
 	DigestAnnotation = "tenantry.io/digest"
+	OriginAnnotation = "tenantry.io/origin" // whether we created the object
 )
 
 // The marks on some.
@@ -36,6 +37,7 @@ const (
 const (
 	PatchPrefix        = "patch.tenantry.io/"   // a label with the tenant, and an annotation with the digest
 	PatchEntriesPrefix = "entries.tenantry.io/" // as EntriesAnnotation
+	PatchBeforePrefix  = "before.tenantry.io/"  // the values that the patch has replaced
 )
 
 // Error is a fault in one field of a manifest.

@@ -16,10 +16,15 @@ var ServerFields = []string{
 
 // generatedKeys are the prefixes of labels and annotations that describe one live object.
 var generatedKeys = []string{
-	OwnerLabel, TenantLabel, KeptLabel, UIDAnnotation, DigestAnnotation, EntriesAnnotation, PatchPrefix, PatchEntriesPrefix,
+	OwnerLabel, TenantLabel, KeptLabel, UIDAnnotation, DigestAnnotation, OriginAnnotation, EntriesAnnotation, PatchPrefix, PatchEntriesPrefix, PatchBeforePrefix,
 	"kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/revision",
 	"kubernetes.io/service-account.uid", "pv.kubernetes.io/", "volume.kubernetes.io/",
 	"volume.beta.kubernetes.io/storage-provisioner",
+}
+
+// Generated reports whether a label or an annotation describes one live object, and so fits no other.
+func Generated(key string) bool {
+	return slices.ContainsFunc(generatedKeys, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }
 
 // CopiedFrom returns the namespace that obj was read from, if it is a copy of a live object.
@@ -46,9 +51,7 @@ func strip(obj *unstructured.Unstructured) {
 		if !ok {
 			continue
 		}
-		maps.DeleteFunc(entries, func(key string, _ any) bool {
-			return slices.ContainsFunc(generatedKeys, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
-		})
+		maps.DeleteFunc(entries, func(key string, _ any) bool { return Generated(key) })
 		if len(entries) == 0 {
 			unstructured.RemoveNestedField(obj.Object, "metadata", field)
 		}

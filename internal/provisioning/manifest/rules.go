@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -44,9 +45,10 @@ type Rules struct {
 	Adopt    bool
 	CopyFrom types.NamespacedName // zero unless the content is another object's
 	Ignore   []string             // paths that are set at creation only
-	Keep     bool
-	Recreate *bool // nil leaves it to the kind
-	Literal  bool  // nothing but the name has variables
+	Keep     bool                 // it is released where it would be deleted
+	Discard  bool                 // it is deleted even if it was adopted
+	Recreate *bool                // nil leaves it to the kind
+	Literal  bool                 // nothing but the name has variables
 }
 
 // ruleReaders has one entry for each annotation that steers the planner.
@@ -56,7 +58,11 @@ var ruleReaders = map[string]func(t *Template, value string) error{
 	CopyFromAnnotation: (*Template).readCopyFrom,
 	IgnoreAnnotation:   (*Template).readIgnore,
 	AdoptAnnotation:    func(t *Template, value string) error { return readBool(&t.Adopt, value) },
-	KeepAnnotation:     func(t *Template, value string) error { return readBool(&t.Keep, value) },
+	KeepAnnotation: func(t *Template, value string) error {
+		err := readBool(&t.Keep, value)
+		t.Discard = !t.Keep
+		return err
+	},
 	ExpandAnnotation: func(t *Template, value string) error {
 		err := readBool(&t.Literal, value)
 		t.Literal = !t.Literal
@@ -96,8 +102,8 @@ func (t *Template) readRules() error {
 			t.Warnings = append(t.Warnings, &Error{[]string{"metadata", "labels", key}, "as a label this has no effect; move it to annotations"})
 		}
 	}
-	if t.Keep {
-		annotations[KeepAnnotation] = "true" // a later run needs it, when the manifest is gone
+	if t.Keep || t.Discard && t.Mode != Patch {
+		annotations[KeepAnnotation] = strconv.FormatBool(t.Keep) // a later run needs it, when the manifest is gone
 	}
 	if len(annotations) == 0 {
 		annotations = nil
