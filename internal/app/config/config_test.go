@@ -270,7 +270,7 @@ func TestWarningsOfAManifestGetTheirLines(t *testing.T) {
     name: a
     annotations:
       a: b
-      tenantry.io/recraete: "true"
+      tenantry.io/ignore: spec.tpye
 - apiVersion: batch/v1
   kind: Job
   metadata: {name: a}
@@ -278,6 +278,6 @@ func TestWarningsOfAManifestGetTheirLines(t *testing.T) {
     backoffLimit: 1
     ttlSecondsAfterFinished: 0`))
 	require.Len(t, c.Warnings, 2)
-	assert.Regexp(t, `^c.yaml:11: .*did you mean "tenantry.io/recreate"`, c.Warnings[0])
+	assert.Regexp(t, `^c.yaml:11: .*does not set "spec.tpye"`, c.Warnings[0])
 	assert.Regexp(t, `^c.yaml:17: spec.ttlSecondsAfterFinished: `, c.Warnings[1])
 }

@@ -24,7 +24,10 @@ var customResource = reflect.TypeFor[metav1.PartialObjectMetadata]()
 
 // objects adds the manifests in n, which is the value of key or a document of one of its files.
 func (r *reader) objects(key string, n *yaml.Node) error {
-	nodes := manifests(n)
+	nodes, err := r.manifests(n)
+	if err != nil {
+		return err
+	}
 	if room := maxObjects - len(r.found); len(nodes) > room {
 		return r.errorf(nodes[room], "%s brings the objects to %d, past the limit of %d; split them over installs with different names",
 			key, len(r.found)+len(nodes), maxObjects)
@@ -40,20 +43,38 @@ func (r *reader) objects(key string, n *yaml.Node) error {
 }
 
 // manifests opens lists, and the `kind: List` that kubectl prints for several objects.
-func manifests(n *yaml.Node) []*yaml.Node {
+func (r *reader) manifests(n *yaml.Node) (all []*yaml.Node, err error) {
 	switch items := child(n, "items"); {
 	case isNull(n):
-		return nil
+		return nil, nil
 	case items != nil && strings.HasSuffix(textOf(n, "kind"), "List") && textOf(nearest(n, "metadata"), "name") == "":
-		return manifests(items)
+		if err := r.checkList(n); err != nil {
+			return nil, err
+		}
+		return r.manifests(items)
 	case n.Kind != yaml.SequenceNode:
-		return []*yaml.Node{n}
+		return []*yaml.Node{n}, nil
 	}
-	var all []*yaml.Node
 	for _, item := range n.Content {
-		all = append(all, manifests(item)...)
+		inner, err := r.manifests(item)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, inner...)
 	}
-	return all
+	return all, nil
+}
+
+// checkList refuses a steering annotation on a List, whose items would not follow it.
+func (r *reader) checkList(n *yaml.Node) error {
+	for _, field := range []string{"annotations", "labels"} {
+		for key := range pairs(nearest(n, "metadata", field)) {
+			if meant := manifest.Meant(key.Value); meant != "" {
+				return r.errorf(key, "%.80q has no effect on a List; write %q in the metadata.annotations of each item", key.Value, meant)
+			}
+		}
+	}
+	return nil
 }
 
 func (r *reader) object(n *yaml.Node) (manifest.Template, error) {
@@ -86,10 +107,34 @@ func (r *reader) object(n *yaml.Node) (manifest.Template, error) {
 	for _, warning := range t.Warnings {
 		r.warnings = append(r.warnings, fmt.Sprintf("%s: %v", r.position(nearest(n, warning.Path...).Line), warning))
 	}
-	if source, _ := manifest.CopiedFrom(obj); source != "" && source != manifest.Variable {
+	if source, copied := manifest.CopiedFrom(obj); !copied {
+		r.warnOfAllocations(n, t)
+	} else if source != "" && source != manifest.Variable {
 		r.warnOfSubjects(n, t, source)
 	}
 	return t, nil
+}
+
+// warnOfAllocations flags what only one object in a cluster can have. A paste that was tidied by hand still
+// holds it, and cannot be told from a manifest that asks for it, which works in a single tenant.
+func (r *reader) warnOfAllocations(n *yaml.Node, t manifest.Template) {
+	var paths []string
+	switch t.GVK.GroupKind().String() {
+	case "PersistentVolumeClaim":
+		paths = []string{"spec.volumeName"}
+	case "Service":
+		paths = []string{"spec.clusterIP", "spec.healthCheckNodePort"}
+		for i := range nearest(n, "spec", "ports").Content {
+			paths = append(paths, fmt.Sprintf("spec.ports.%d.nodePort", i))
+		}
+	}
+	for _, path := range paths {
+		value := nearest(n, strings.Split(path, ".")...)
+		if value.Kind == yaml.ScalarNode && !isNull(value) && !slices.Contains([]string{"", "0", "None"}, value.Value) && !manifest.HasVariable(value.Value) {
+			r.warnings = append(r.warnings, fmt.Sprintf("%s: %s: only one tenant's %s can have %s; remove the field, and Kubernetes gives each its own",
+				r.position(value.Line), path, t, describe(value)))
+		}
+	}
 }
 
 // warnOfSubjects flags a pasted binding that would let one namespace's account into every tenant.

@@ -34,7 +34,7 @@ func (r *reader) value(n *yaml.Node, shape reflect.Type, path string) (any, erro
 	}
 	switch {
 	case shape == quantityShape:
-		if _, err := resource.ParseQuantity(n.Value); err != nil && !manifest.HasVariable(n.Value) {
+		if _, err := manifest.ParseQuantity(n.Value); err != nil && !manifest.HasVariable(n.Value) {
 			return nil, r.mismatch(n, path, "a quantity such as 500m or 2Gi")
 		}
 		return n.Value, nil

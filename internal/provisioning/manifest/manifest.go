@@ -3,13 +3,11 @@
 package manifest
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
@@ -64,6 +62,8 @@ type Template struct {
 	Reads []Lookup
 	// Warnings are about things that are valid but seldom meant.
 	Warnings []*Error
+
+	slots []slot // those with variables
 }
 
 // New checks a copy of obj, less the fields that a server sets. A fault in a field is an *Error.
@@ -74,7 +74,7 @@ func New(obj *unstructured.Unstructured) (Template, error) {
 	}
 	strip(obj)
 	t := Template{GVK: obj.GroupVersionKind(), Name: obj.GetName(), Source: obj, Object: obj.DeepCopy()}
-	if err := t.readRules(); err != nil {
+	if err := cmp.Or(eachText(obj.Object, nil, t.checkKey), t.readRules()); err != nil {
 		return Template{}, err
 	}
 	if t.Literal {
@@ -87,17 +87,13 @@ func New(obj *unstructured.Unstructured) (Template, error) {
 		t.Name = Variable
 		t.Object.SetName(Variable)
 	}
-	if err := t.checkVariables(); err != nil {
+	if err := cmp.Or(eachText(t.Object.Object, nil, t.checkVariables), t.checkKind(), t.checkMetadata(), t.checkBinding(),
+		t.checkMaps(), eachText(t.Object.Object, nil, t.checkFormat), t.checkRules()); err != nil {
 		return Template{}, err
 	}
-	for _, check := range []func() error{t.checkKind, t.checkName, t.checkMetadata, t.checkBinding, t.checkSecret, t.checkRules} {
-		if err := check(); err != nil {
-			return Template{}, err
-		}
-	}
 	t.warnOfReruns()
-	unstructured.RemoveNestedField(t.Source.Object, "metadata", "namespace")
-	unstructured.RemoveNestedField(t.Object.Object, "metadata", "namespace")
+	t.Source.SetNamespace("")
+	t.Object.SetNamespace("")
 	return t, nil
 }
 
@@ -158,77 +154,37 @@ func (t Template) checkNamespace() error {
 	return nil
 }
 
-// checkSecret keeps from the server what it would refuse with the value in its message.
-func (t Template) checkSecret() error {
-	for _, field := range []string{"data", "stringData"} {
-		if _, _, err := unstructured.NestedNullCoercingStringMap(t.Object.Object, field); err != nil && t.GVK.GroupKind() == Secret {
-			return errorAt(field, "must map names to strings")
+// checkMaps also keeps from the server a Secret that it would refuse with the value in its message.
+func (t Template) checkMaps() error {
+	for _, path := range []string{"metadata.labels", "metadata.annotations", "data", "stringData"} {
+		_, _, err := unstructured.NestedNullCoercingStringMap(t.Object.Object, strings.Split(path, ".")...)
+		if err != nil && (Within(path, "metadata") || t.GVK.GroupKind() == Secret) {
+			return errorAt(path, "must map names to strings")
 		}
 	}
 	return nil
-}
-
-func (t Template) checkName() error {
-	if t.Name == "" {
-		return errorAt("metadata.name", "is missing; every %s needs a fixed name", t.GVK.Kind)
-	}
-	gk, name := t.GVK.GroupKind(), sample(t.Name)
-	faults := content.IsPathSegmentName(name)
-	if strings.ContainsAny(name, "${} \t\n") {
-		faults = append(faults, "it holds a space, a brace or a $ that is not part of a variable such as "+Variable)
-	}
-	if gk.Group != rbacGroup && gk.Group != "certificates.k8s.io" && len(validation.IsDNS1123Subdomain(name)) > 0 && BuiltIn(t.GVK) {
-		faults = append(faults, "use at most 253 lower-case letters, digits, '-' and '.', with a letter or digit at each end")
-	}
-	if len(faults) > 0 {
-		return errorAt("metadata.name", "%q is not a valid name: %s", t.Name, faults[0])
-	}
-	return t.CheckScope(!ClusterScoped(gk))
 }
 
 func (t Template) checkMetadata() error {
-	if ns := t.Object.GetNamespace(); ns != "" && ns != Variable {
+	switch ns := t.Object.GetNamespace(); {
+	case t.Name == "":
+		return errorAt("metadata.name", "is missing; every %s needs a fixed name", t.GVK.Kind)
+	case strings.ContainsAny(sample(t.Name, "0"), "${} \t\n"):
+		return errorAt("metadata.name", "%q is not a valid name: it holds a space, a brace or a $ that is not part of a variable such as %s", t.Name, Variable)
+	case ns != "" && ns != Variable:
 		return errorAt("metadata.namespace", "%s is aimed at namespace %q, but it is created in each tenant; remove the field or write %s", t, ns, Variable)
-	}
-	if len(t.Object.GetOwnerReferences()) > 0 {
+	case len(t.Object.GetOwnerReferences()) > 0:
 		return errorAt("metadata.ownerReferences", "an owner's UID cannot hold for every tenant; remove the field")
 	}
-	for _, field := range []string{"labels", "annotations"} {
-		entries, _, err := unstructured.NestedNullCoercingStringMap(t.Object.Object, "metadata", field)
-		if err != nil {
-			return errorAt("metadata."+field, "must map names to strings")
-		}
-		for _, key := range slices.Sorted(maps.Keys(entries)) {
-			name := sample(key)
-			var faults []string
-			if field == "labels" {
-				faults = append(content.IsLabelKey(name), content.IsLabelValue(sample(entries[key]))...)
-			} else {
-				faults = content.IsLabelKey(strings.ToLower(name))
-			}
-			if len(faults) > 0 {
-				return &Error{[]string{"metadata", field, key}, faults[0]}
-			}
-		}
-	}
-	return nil
+	return t.CheckScope(!ClusterScoped(t.GVK.GroupKind()))
 }
 
-// checkBinding catches what the server would store without complaint, or refuse in every tenant.
+// checkBinding catches what the server would refuse in every tenant.
 func (t Template) checkBinding() error {
-	if !IsBinding(t.GVK.GroupKind()) {
-		return nil
-	}
 	kind, name := t.RoleRef()
-	if whole := t.Mode != Patch && t.CopyFrom.Name == ""; whole && (name == "" || kind != "Role" && kind != "ClusterRole") {
+	whole := IsBinding(t.GVK.GroupKind()) && t.Mode != Patch && t.CopyFrom.Name == ""
+	if whole && (name == "" || kind != "Role" && kind != "ClusterRole") {
 		return errorAt("roleRef", "%s needs the name of a role, and its kind: Role or ClusterRole", t)
-	}
-	subjects, _ := t.Object.Object["subjects"].([]any)
-	for i, item := range subjects {
-		subject, _ := item.(map[string]any)
-		if ns, _ := subject["namespace"].(string); ns != "" && len(validation.IsDNS1123Label(sample(ns))) > 0 {
-			return errorAt(fmt.Sprintf("subjects.%d.namespace", i), "%q is not the name of a namespace; the tenant's is %s", ns, Variable)
-		}
 	}
 	return nil
 }

@@ -88,10 +88,8 @@ func TestFaultDoesNotQuoteASecret(t *testing.T) {
 
 func TestWhatIsSeldomMeantGetsAWarning(t *testing.T) {
 	for text, want := range map[string]string{
-		steered("Secret", `adpot: "true"`):                                  `did you mean "tenantry.io/adopt"?`,
-		steered("Secret", `ignore: data.note`):                              `does not set "data.note"`,
-		object("Secret", `name: a, labels: {tenantry.io/keep: "true"}`, ""): "move it to annotations",
-		withData("ConfigMap", "${label:team}"):                              "looks like a variable",
+		steered("Secret", `ignore: data.note`): `does not set "data.note"`,
+		withData("ConfigMap", "${label:team}"): "looks like a variable",
 
 		`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: a}, roleRef: {kind: Role, name: "$(label:a)"}}`: "and so the rights",
 	} {
@@ -137,7 +135,7 @@ func TestRenderFailsWhereANamespaceGivesWhatCannotBeUsed(t *testing.T) {
 	_, err = template(t, object("ConfigMap", "name: a", `data: {k: x, "$(annotation:a)": z}`)).Render(tenant, nil)
 	require.ErrorContains(t, err, "two keys of one map the same name")
 	_, err = template(t, object("ConfigMap", `name: "$(annotation:path)"`, "")).NameFor(tenant)
-	require.ErrorContains(t, err, "which is not valid")
+	require.ErrorContains(t, err, `metadata.name: $(annotation:path) gives "../b", which is not a valid name`)
 }
 
 func TestAnyTextIsRenderedAsItIsWithoutExpand(t *testing.T) {

@@ -1,7 +1,9 @@
 package manifest
 
 import (
+	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -14,61 +16,63 @@ var ServerFields = []string{
 	"managedFields", "deletionTimestamp", "deletionGracePeriodSeconds",
 }
 
-// generatedKeys are the prefixes of labels and annotations that describe one live object.
-var generatedKeys = []string{
-	OwnerLabel, TenantLabel, KeptLabel, UIDAnnotation, DigestAnnotation, OriginAnnotation, EntriesAnnotation, PatchPrefix, PatchEntriesPrefix, PatchBeforePrefix,
-	"kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/revision",
-	"kubernetes.io/service-account.uid", "pv.kubernetes.io/", "volume.kubernetes.io/",
-	"volume.beta.kubernetes.io/storage-provisioner",
+// generatedKeys are the labels and annotations that describe one live object. One that ends in / is a prefix.
+var generatedKeys = map[string][]string{
+	"labels": {OwnerLabel, TenantLabel, KeptLabel, PatchPrefix, "kubernetes.io/legacy-token-last-used", "kubernetes.io/legacy-token-invalid-since"},
+	"annotations": {
+		UIDAnnotation, DigestAnnotation, OriginAnnotation, EntriesAnnotation, PatchPrefix, PatchEntriesPrefix, PatchBeforePrefix, "stamp.tenantry.io/",
+		"kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/", "deprecated.daemonset.template.generation",
+		"kubernetes.io/service-account.uid", "pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/storage-provisioner",
+	},
 }
 
 // Generated reports whether a label or an annotation describes one live object, and so fits no other.
-func Generated(key string) bool {
-	return slices.ContainsFunc(generatedKeys, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+func Generated(key string) bool { return generated("labels", key) || generated("annotations", key) }
+
+func generated(field, key string) bool {
+	domain, _, _ := strings.Cut(key, "/")
+	return slices.Contains(generatedKeys[field], key) || slices.Contains(generatedKeys[field], domain+"/")
 }
 
-// CopiedFrom returns the namespace that obj was read from, if it is a copy of a live object.
+// CopiedFrom returns obj's namespace, and whether obj is a copy of a live object, which was then read from there.
 func CopiedFrom(obj *unstructured.Unstructured) (namespace string, copied bool) {
-	if obj.GetUID() == "" && obj.GetResourceVersion() == "" && obj.GetCreationTimestamp().Time.IsZero() {
-		return "", false
-	}
-	return obj.GetNamespace(), true
+	return obj.GetNamespace(), obj.GetUID() != "" || obj.GetResourceVersion() != "" || !obj.GetCreationTimestamp().Time.IsZero()
 }
 
 // strip removes what the cluster added to an object, so that the output of
 // `kubectl get -o yaml` equals the manifest that made it.
 func strip(obj *unstructured.Unstructured) {
+	spec, _ := obj.Object["spec"].(map[string]any)
 	if _, copied := CopiedFrom(obj); copied {
-		stripAllocations(obj)
+		stripAllocations(obj, spec)
+	}
+	// The server refuses a Job that has another's UID, so this holds also where the metadata was tidied by hand.
+	if obj.GroupVersionKind().GroupKind() == Job && spec["manualSelector"] != true && strings.Contains(fmt.Sprint(spec["selector"]), "controller-uid:") {
+		delete(spec, "selector")
+		template, _ := spec["template"].(map[string]any)
+		dropKeys(template, "labels", jobIdentity.MatchString)
+		dropKeys(obj.Object, "labels", jobIdentity.MatchString)
 	}
 	delete(obj.Object, "status")
-	for _, field := range ServerFields {
-		unstructured.RemoveNestedField(obj.Object, "metadata", field)
-	}
-	for _, field := range []string{"labels", "annotations"} {
-		value, _, _ := unstructured.NestedFieldNoCopy(obj.Object, "metadata", field)
-		entries, ok := value.(map[string]any)
-		if !ok {
-			continue
-		}
-		maps.DeleteFunc(entries, func(key string, _ any) bool { return Generated(key) })
-		if len(entries) == 0 {
-			unstructured.RemoveNestedField(obj.Object, "metadata", field)
-		}
+	drop(obj.Object["metadata"], ServerFields...)
+	for field := range generatedKeys {
+		dropKeys(obj.Object, field, func(key string) bool { return generated(field, key) })
 	}
 }
 
+var jobIdentity = regexp.MustCompile(`^(batch\.kubernetes\.io/)?(controller-uid|job-name)$`)
+
 // stripAllocations removes what belongs to the one live object and cannot be shared by its copies.
-func stripAllocations(obj *unstructured.Unstructured) {
-	for _, field := range []string{"namespace", "ownerReferences", "finalizers", "generateName"} {
-		unstructured.RemoveNestedField(obj.Object, "metadata", field)
-	}
-	if obj.GetAPIVersion() != "v1" {
-		return
-	}
-	switch obj.GetKind() {
+func stripAllocations(obj *unstructured.Unstructured, spec map[string]any) {
+	drop(obj.Object["metadata"], "namespace", "ownerReferences", "finalizers", "generateName")
+	switch obj.GroupVersionKind().GroupKind().String() {
 	case "PersistentVolumeClaim":
-		unstructured.RemoveNestedField(obj.Object, "spec", "volumeName")
+		drop(spec, "volumeName")
+	case "PersistentVolume":
+		drop(spec["claimRef"], "uid", "resourceVersion")
+	case "Pod":
+		drop(spec, "nodeName", "ephemeralContainers")
+		dropKeys(obj.Object, "labels", jobIdentity.MatchString)
 	case "ServiceAccount":
 		secrets, _ := obj.Object["secrets"].([]any)
 		secrets = slices.DeleteFunc(secrets, func(item any) bool {
@@ -80,16 +84,29 @@ func stripAllocations(obj *unstructured.Unstructured) {
 			delete(obj.Object, "secrets")
 		}
 	case "Service":
-		spec, _ := obj.Object["spec"].(map[string]any)
 		if spec["clusterIP"] != "None" {
-			delete(spec, "clusterIP")
+			drop(spec, "clusterIP")
 		}
-		delete(spec, "clusterIPs")
-		delete(spec, "healthCheckNodePort")
+		drop(spec, "clusterIPs", "healthCheckNodePort")
 		ports, _ := spec["ports"].([]any)
-		for _, item := range ports {
-			port, _ := item.(map[string]any)
-			delete(port, "nodePort")
+		for _, port := range ports {
+			drop(port, "nodePort")
 		}
+	}
+}
+
+// drop removes keys from value, if it is a map.
+func drop(value any, keys ...string) {
+	fields, _ := value.(map[string]any)
+	maps.DeleteFunc(fields, func(key string, _ any) bool { return slices.Contains(keys, key) })
+}
+
+// dropKeys removes some of an object's labels or annotations, and the field if none is left.
+func dropKeys(obj map[string]any, field string, unwanted func(key string) bool) {
+	metadata, _ := obj["metadata"].(map[string]any)
+	entries, isMap := metadata[field].(map[string]any)
+	maps.DeleteFunc(entries, func(key string, _ any) bool { return unwanted(key) })
+	if isMap && len(entries) == 0 {
+		delete(metadata, field)
 	}
 }

@@ -1,9 +1,8 @@
 package manifest
 
 import (
+	"cmp"
 	"encoding/base64"
-	"fmt"
-	"maps"
 	"regexp"
 	"strings"
 
@@ -23,7 +22,7 @@ func (t Template) NameFor(tenant Tenant) (string, error) {
 	e := expander{tenant: tenant}
 	name := e.text(t.Name)
 	if e.err == nil && (name == "" || len(content.IsPathSegmentName(name)) > 0) {
-		e.err = fmt.Errorf("its variables give it the name %.80q, which is not valid", name)
+		e.err = errorAt("metadata.name", "%.400s gives %.80q, which is not a valid name; it may not be empty, or hold '/' or '%%'", t.Name, name)
 	}
 	return name, e.err
 }
@@ -46,9 +45,11 @@ func (t Template) MayName(namespace, name string) bool {
 func (t Template) Render(tenant Tenant, source map[string]any) (*unstructured.Unstructured, error) {
 	e := expander{tenant: tenant}
 	expanded, err := mapText(t.Object.Object, e.text)
-	if e.err != nil {
-		return nil, e.err
-	} else if err != nil {
+	err = cmp.Or(e.err, err)
+	for _, s := range t.slots {
+		err = cmp.Or(err, s.check(e.text(s.text)))
+	}
+	if err != nil {
 		return nil, err
 	}
 	fields, _ := expanded.(map[string]any)
@@ -56,6 +57,9 @@ func (t Template) Render(tenant Tenant, source map[string]any) (*unstructured.Un
 		foldStringData(fields)
 	}
 	underlay(fields, source)
+	if t.GVK.GroupKind() == Secret && fields["type"] == "kubernetes.io/service-account-token" {
+		drop(fields["data"], "token", "ca.crt", "namespace") // Kubernetes fills these in for the tenant's own account
+	}
 	return &unstructured.Unstructured{Object: fields}, nil
 }
 
@@ -74,9 +78,7 @@ func underlay(fields, base map[string]any) {
 func Content(source *unstructured.Unstructured) map[string]any {
 	source = source.DeepCopy()
 	strip(source)
-	maps.DeleteFunc(source.Object, func(key string, _ any) bool {
-		return key == "apiVersion" || key == "kind" || key == "metadata" || key == "immutable"
-	})
+	drop(source.Object, "apiVersion", "kind", "metadata", "immutable")
 	return source.Object
 }
 

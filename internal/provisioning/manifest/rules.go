@@ -1,14 +1,17 @@
 package manifest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -77,39 +80,56 @@ var ruleReaders = map[string]func(t *Template, value string) error{
 	},
 }
 
+var ruleKeys = slices.Sorted(maps.Keys(ruleReaders))
+
 func atAnnotation(key, cause string) *Error {
 	return &Error{[]string{"metadata", "annotations", key}, cause}
+}
+
+// keyParts finds the owner and the name in www.owner.com/name, owner.k8s.io/name, owner/name and owner.io.name.
+var keyParts = regexp.MustCompile(`^\s*(?:[^/]*\.)?([a-z]{7,9}?)(?:io|[.,_-](?:(?:x-)?k8s\.|co\.)?[a-z]+)?[/.:]+(.*)$`)
+
+// Meant returns the steering annotation that key is or resembles, or nothing. Both parts
+// must be close, so example.com/mode and tenantry.com/team are somebody else's.
+func Meant(key string) string {
+	m := keyParts.FindStringSubmatch(strings.ToLower(key))
+	for _, rule := range ruleKeys {
+		if m != nil && EditDistance(m[1], "tenantry") <= len(m[1])/4 && EditDistance(prefix+m[2], rule) <= min(1+len(m[2])/6, 2) {
+			return rule
+		}
+	}
+	return ""
+}
+
+// checkKey refuses a label or an annotation that looks as if it steers the planner, and does not.
+func (t *Template) checkKey(path []string, key string, isKey bool) error {
+	if field := t.fieldAt(path, isKey); field != "ObjectMeta.labels key" && field != "ObjectMeta.annotations key" {
+		return nil
+	}
+	steers := path[0] == "metadata" && path[1] == "annotations"
+	switch meant := Meant(key); {
+	case steers && meant == key:
+	case !steers && meant != "":
+		return &Error{path, fmt.Sprintf("this has no effect here; write %q in the manifest's own metadata.annotations", meant)}
+	case meant != "", steers && strings.HasPrefix(strings.ToLower(key), prefix):
+		return &Error{path, "unknown annotation; " + Suggest(cmp.Or(meant, key), slices.Clone(ruleKeys))}
+	}
+	return nil
 }
 
 // readRules moves the steering annotations out of the object.
 func (t *Template) readRules() error {
 	annotations := t.Object.GetAnnotations()
-	steered := false
-	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		if read, known := ruleReaders[key]; known {
-			if err := read(t, strings.TrimSpace(annotations[key])); err != nil {
+	for _, key := range ruleKeys {
+		if value, set := annotations[key]; set {
+			if err := ruleReaders[key](t, strings.TrimSpace(value)); err != nil {
 				return atAnnotation(key, err.Error())
 			}
-			delete(annotations, key)
-			steered = true
-		} else if strings.HasPrefix(strings.ToLower(key), prefix) {
-			hint := Suggest(key, slices.Collect(maps.Keys(ruleReaders)))
-			t.Warnings = append(t.Warnings, atAnnotation(key, "Tenantry does not know this annotation, and copies it as it is; "+hint))
+			dropKeys(t.Object.Object, "annotations", func(other string) bool { return other == key })
 		}
 	}
-	for _, key := range slices.Sorted(maps.Keys(t.Object.GetLabels())) {
-		if _, known := ruleReaders[key]; known {
-			t.Warnings = append(t.Warnings, &Error{[]string{"metadata", "labels", key}, "as a label this has no effect; move it to annotations"})
-		}
-	}
-	if t.Keep || t.Discard && t.Mode != Patch {
-		annotations[KeepAnnotation] = strconv.FormatBool(t.Keep) // a later run needs it, when the manifest is gone
-	}
-	if len(annotations) == 0 {
-		annotations = nil
-	}
-	if steered {
-		t.Object.SetAnnotations(annotations)
+	if t.Keep || t.Discard && t.Mode != Patch { // a later run needs it, when the manifest is gone
+		return unstructured.SetNestedField(t.Object.Object, strconv.FormatBool(t.Keep), "metadata", "annotations", KeepAnnotation)
 	}
 	return nil
 }
@@ -189,12 +209,8 @@ func (t *Template) readIgnore(value string) error {
 
 // readBool also takes YAML 1.1's words, as the config file does.
 func readBool(target *bool, value string) error {
-	switch strings.ToLower(value) {
-	case "true", "yes", "on":
-		*target = true
-	case "false", "no", "off":
-		*target = false
-	default:
+	*target = slices.Contains([]string{"true", "yes", "on"}, strings.ToLower(value))
+	if !*target && !slices.Contains([]string{"false", "no", "off"}, strings.ToLower(value)) {
 		return fmt.Errorf(`must be "true" or "false", but it is %.60q`, value)
 	}
 	return nil

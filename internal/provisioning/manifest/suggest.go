@@ -28,20 +28,22 @@ func Suggest(word string, known []string) string {
 	return "expected one of " + strings.Join(known, ", ")
 }
 
-// EditDistance counts the bytes to add, drop or change to turn a into b.
+// EditDistance counts the bytes to add, drop, change or swap with the next to turn a into b.
 func EditDistance(a, b string) int {
-	row := make([]int, len(b)+1)
+	older, last, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j
 	}
 	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
+		older, last, row = last, row, older
+		row[0] = i + 1
 		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
+			row[j+1] = min(last[j], last[j+1], row[j]) + 1
+			if a[i] == b[j] {
+				row[j+1] = last[j]
+			} else if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
+				row[j+1] = min(row[j+1], older[j-1]+1)
 			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
 		}
 	}
 	return row[len(b)]

@@ -64,7 +64,7 @@ func (l Lookup) value(t Tenant) (string, error) {
 // An expander replaces variables, and keeps the first fault.
 type expander struct {
 	tenant Tenant
-	sample bool // every lookup gives the tenant's name
+	sample bool // a lookup without a fallback gives the tenant's name
 	err    error
 }
 
@@ -75,7 +75,7 @@ func (e *expander) text(s string) string {
 	}
 	return reference.ReplaceAllStringFunc(s, func(ref string) string {
 		switch l, isLookup := parseLookup(ref); {
-		case ref == Variable, isLookup && e.sample:
+		case ref == Variable, isLookup && e.sample && !l.hasFallback:
 			return e.tenant.Name
 		case isLookup:
 			value, err := l.value(e.tenant)
@@ -86,8 +86,10 @@ func (e *expander) text(s string) string {
 	})
 }
 
-// sample expands s for a tenant that stands in for all.
-func sample(s string) string { return (&expander{tenant: Tenant{Name: "n"}, sample: true}).text(s) }
+// sample expands s with one value for the namespace and for each lookup that has no fallback.
+func sample(s, value string) string {
+	return (&expander{tenant: Tenant{Name: value}, sample: true}).text(s)
+}
 
 // mapText returns a deep copy of a JSON value with every key and string changed. It fails if two keys become one.
 func mapText(value any, change func(string) string) (out any, err error) {
@@ -123,7 +125,7 @@ func escape(s string) string { return reference.ReplaceAllString(s, "$$$0") }
 func HasVariable(s string) bool { return hasNamespace(s) || len(Lookups(s)) > 0 }
 
 // Unescape returns the text that every tenant gets for an s without variables.
-func Unescape(s string) string { return sample(s) }
+func Unescape(s string) string { return sample(s, "") }
 
 func hasNamespace(s string) bool { return slices.Contains(reference.FindAllString(s, -1), Variable) }
 
@@ -138,10 +140,10 @@ func Lookups(s string) (lookups []Lookup) {
 }
 
 // eachText visits every key and string of a JSON value, until visit fails.
-func eachText(value any, path []string, visit func(path []string, text string) error) error {
+func eachText(value any, path []string, visit func(path []string, text string, isKey bool) error) error {
 	switch v := value.(type) {
 	case string:
-		return visit(path, v)
+		return visit(path, v, false)
 	case []any:
 		for i, item := range v {
 			if err := eachText(item, append(slices.Clip(path), strconv.Itoa(i)), visit); err != nil {
@@ -151,7 +153,7 @@ func eachText(value any, path []string, visit func(path []string, text string) e
 	case map[string]any:
 		for _, key := range slices.Sorted(maps.Keys(v)) {
 			inner := append(slices.Clip(path), key)
-			if err := cmp.Or(visit(inner, key), eachText(v[key], inner, visit)); err != nil {
+			if err := cmp.Or(visit(inner, key, true), eachText(v[key], inner, visit)); err != nil {
 				return err
 			}
 		}
@@ -159,37 +161,35 @@ func eachText(value any, path []string, visit func(path []string, text string) e
 	return nil
 }
 
-// checkVariables finds the first fault in the manifest's variables, and notes what they read.
-func (t *Template) checkVariables() error {
+// checkVariables finds the first fault in a text's variables, and notes what they read.
+func (t *Template) checkVariables(path []string, text string, _ bool) error {
 	const ways = "the variables are " + Variable + ", $(label:KEY) and $(annotation:KEY); write $$( for the text $(, or annotate the manifest with " +
 		ExpandAnnotation + `: "false"`
-	return eachText(t.Object.Object, nil, func(path []string, text string) error {
-		for _, ref := range reference.FindAllString(text, -1) {
-			l, isLookup := parseLookup(ref)
-			shown := " " + ref
-			if t.GVK.GroupKind() == Secret && path[0] != "metadata" {
-				shown = "" // it may be part of a password
-			}
-			switch {
-			case ref == Variable, strings.HasPrefix(ref, "$$"):
-			case !isLookup:
-				return &Error{path, fmt.Sprintf("unknown variable%s; %s", shown, ways)}
-			case len(content.IsLabelKey(strings.ToLower(l.Key))) > 0:
-				return &Error{path, fmt.Sprintf("the variable%s does not name a valid key; a fallback follows the key after :-", shown)}
-			default:
-				t.Reads = append(t.Reads, l)
-				t.warnOfChosenRights(path, ref)
-			}
+	for _, ref := range reference.FindAllString(text, -1) {
+		l, isLookup := parseLookup(ref)
+		shown := " " + ref
+		if t.GVK.GroupKind() == Secret && path[0] != "metadata" {
+			shown = "" // it may be part of a password
 		}
-		switch rest := reference.ReplaceAllString(text, " "); {
-		case t.Literal:
-		case unclosed.MatchString(rest):
-			return &Error{path, "a variable is not closed, or holds brackets other than " + Variable + "; " + ways}
-		case misspelt.MatchString(rest):
-			t.Warnings = append(t.Warnings, &Error{path, "this looks like a variable, but stays as it is; " + ways})
+		switch {
+		case ref == Variable, strings.HasPrefix(ref, "$$"):
+		case !isLookup:
+			return &Error{path, fmt.Sprintf("unknown variable%s; %s", shown, ways)}
+		case len(content.IsLabelKey(strings.ToLower(l.Key))) > 0:
+			return &Error{path, fmt.Sprintf("the variable%s does not name a valid key; a fallback follows the key after :-", shown)}
+		default:
+			t.Reads = append(t.Reads, l)
+			t.warnOfChosenRights(path, ref)
 		}
-		return nil
-	})
+	}
+	switch rest := reference.ReplaceAllString(text, " "); {
+	case t.Literal:
+	case unclosed.MatchString(rest):
+		return &Error{path, "a variable is not closed, or holds brackets other than " + Variable + "; " + ways}
+	case misspelt.MatchString(rest):
+		t.Warnings = append(t.Warnings, &Error{path, "this looks like a variable, but stays as it is; " + ways})
+	}
+	return nil
 }
 
 func (t *Template) warnOfChosenRights(path []string, ref string) {
