@@ -94,7 +94,7 @@ func New(config *rest.Config, options Options) (*Manager, error) {
 		Services: m.services, Ledger: m.ledger, Discovered: m.discovered, Assigned: m.assigned,
 	}
 	silent := &atomic.Bool{}
-	m.pieces = extend.New(m.sources, m.discovery, silent, options.Name != "")
+	m.pieces = extend.New(m.sources, m.discovery, m.table, silent, options.Name != "")
 	if c := o.Coordination; c != nil {
 		m.coordinator = lease.New(lease.Config{
 			Name: o.Name, Namespace: c.Namespace, Identity: c.Identity, Shards: o.Shards, Duration: c.LeaseDuration,

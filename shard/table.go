@@ -214,6 +214,16 @@ func (t *Table) Standing(namespace string) Standing {
 	return Standing{Owned: s.owner != nil, Selected: s.wanted[namespace] != nil, Member: s.members[namespace] != nil}
 }
 
+// Selected counts the namespaces that should be tenants, of whichever replica.
+func (t *Table) Selected() (n int) {
+	for _, s := range t.shards {
+		s.mu.RLock()
+		n += len(s.wanted)
+		s.mu.RUnlock()
+	}
+	return n
+}
+
 // Members returns the names of all tenants here, including those that are leaving.
 func (t *Table) Members() (names []string) {
 	for _, s := range t.shards {

@@ -10,19 +10,21 @@ import (
 	"github.com/tenantry/tenantry/internal/kube/feed"
 	"github.com/tenantry/tenantry/internal/namespaces/discovery"
 	"github.com/tenantry/tenantry/leak"
+	"github.com/tenantry/tenantry/shard"
 )
 
 // Pieces is embedded in the Manager, so that the functions here can find them.
 type Pieces struct {
 	sources   *informers.Env
 	discovery *discovery.Discovery
+	table     *shard.Table
 	silent    *atomic.Bool
 	named     bool
 }
 
 // New returns the pieces of one Manager. named says that its name was chosen, and not the default.
-func New(sources *informers.Env, d *discovery.Discovery, silent *atomic.Bool, named bool) Pieces {
-	return Pieces{sources, d, silent, named}
+func New(sources *informers.Env, d *discovery.Discovery, table *shard.Table, silent *atomic.Bool, named bool) Pieces {
+	return Pieces{sources, d, table, silent, named}
 }
 
 func (p Pieces) pieces() Pieces { return p }
@@ -44,6 +46,9 @@ func Discovery(m Manager) *discovery.Discovery { return m.pieces().discovery }
 
 // Deletions is [discovery.Discovery.Deletions].
 func Deletions(m Manager) func(namespace string) bool { return m.pieces().discovery.Deletions() }
+
+// Selected counts the tenants of all replicas.
+func Selected(m Manager) int { return m.pieces().table.Selected() }
 
 // Silence leaves the conditions to another process of the same name, or takes them back.
 func Silence(m Manager, silent bool) { m.pieces().silent.Store(silent) }

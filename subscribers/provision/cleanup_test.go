@@ -220,43 +220,6 @@ func TestStartSweepsNamespacesThatLeftMeanwhile(t *testing.T) {
 	assert.Empty(t, p.requests.Requests(apirecord.Request.IsWrite, apirecord.Namespace(names[2])))
 }
 
-func TestSweepOfMostNamespacesIsHeldUntilForced(t *testing.T) {
-	in := newInstall(t)
-	names := in.tenants.Create(t, 11)
-	in.start(account).waitActive(names...).stop()
-	for _, ns := range names[:6] {
-		in.tenants.Unlabel(t, ns)
-	}
-	p := in.start(account).waitActive(names[6:]...)
-	p.waitLog("6 of the 11 provisioned namespaces")
-	assert.Empty(t, p.writes())
-
-	in.tenants.Unlabel(t, names[6])
-	p.waitRemoved(names[6])
-	assert.False(t, in.has(accounts, names[6], "runner"))
-	p.stop()
-	assert.Len(t, p.writes(), 1, "a leave that is seen is not held, and releases nothing else")
-
-	in.force = true
-	in.start(account)
-	for _, ns := range names[:6] {
-		in.waitHas(false, accounts, ns, "runner")
-	}
-}
-
-func TestSweepOfHalfTheNamespacesGoesAhead(t *testing.T) {
-	in := newInstall(t)
-	names := in.tenants.Create(t, 12)
-	in.start(account).waitActive(names...).stop()
-	for _, ns := range names[:6] {
-		in.tenants.Unlabel(t, ns)
-	}
-	in.start(account)
-	for _, ns := range names[:6] {
-		in.waitHas(false, accounts, ns, "runner")
-	}
-}
-
 func TestEmptyObjectListIsHeldUntilForced(t *testing.T) {
 	in := newInstall(t)
 	ns := in.tenants.Create(t, 1)[0]

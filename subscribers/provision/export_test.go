@@ -8,10 +8,9 @@ import (
 
 // RegisterWithBudgetSpent is Register for a process in which other tenants take the whole retry budget.
 func RegisterWithBudgetSpent(mgr *tenantry.Manager, opts Options) error {
-	p, err := newProvisioner(mgr, opts)
-	if err != nil {
-		return err
+	engine, err := register(mgr, opts)
+	if err == nil {
+		engine.Retries = rate.NewLimiter(0, 0)
 	}
-	p.retries = rate.NewLimiter(0, 0)
-	return p.register()
+	return err
 }

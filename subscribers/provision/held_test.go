@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
-	"github.com/tenantry/tenantry/internal/provisioning/plan"
+	"github.com/tenantry/tenantry/internal/provisioning/policy"
 	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
@@ -51,11 +51,11 @@ func (p *process) assertDeletesLogged(want int) {
 	}
 }
 
-func (in *install) record() (*corev1.ConfigMap, *plan.Record) {
+func (in *install) record() (*corev1.ConfigMap, *policy.Record) {
 	in.t.Helper()
 	stored, err := in.env.Admin.CoreV1().ConfigMaps(in.home).Get(in.t.Context(), manifest.RecordName(in.name), metav1.GetOptions{})
 	require.NoError(in.t, err)
-	record, err := plan.ParseRecord(stored.Data)
+	record, err := policy.ParseRecord(stored.Data)
 	require.NoError(in.t, err)
 	return stored, record
 }

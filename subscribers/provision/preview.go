@@ -1,20 +1,16 @@
 package provision
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantry/tenantry"
-	"github.com/tenantry/tenantry/internal/kube/feed"
-	"github.com/tenantry/tenantry/internal/kube/wire"
+	"github.com/tenantry/tenantry/internal/extend"
+	"github.com/tenantry/tenantry/internal/provisioning/apply"
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
@@ -62,43 +58,70 @@ type Problem struct {
 // It needs only the rights to read. With the rights to write it also sends dry runs, one for
 // each group of equal updates, to learn whether the server would refuse them.
 func Preview(ctx context.Context, config *rest.Config, manager tenantry.Options, opts Options, namespaces ...string) (*Report, error) {
-	s, err := takeSnapshot(ctx, config, manager, opts, nil)
+	return look(ctx, config, manager, opts, nil, func(s *apply.Snapshot, report *Report) (results []apply.Result, err error) {
+		if s.Unread != nil {
+			report.Warnings = []string{"kinds that have left the config and earlier holds are missed: " + s.Unread.Error()}
+		}
+		results, err = s.Preview(ctx, namespaces...)
+		for _, r := range results {
+			for _, want := range r.In.Want {
+				if len(namespaces) > 0 && r.In.Situation == plan.Staying {
+					report.Winners = append(report.Winners, objectOf(r.In, want.Key))
+				}
+			}
+		}
+		return results, err
+	})
+}
+
+// Uninstall takes our marks off every object, and then deletes the record. The objects stay, and
+// so do the fields that were patched, unless deleteObjects is set. Even then, storage, what was
+// adopted and what was to be kept stay. It fails if a process of this install still runs.
+//
+// If the report has problems, the record stays, and another call goes on from there.
+func Uninstall(ctx context.Context, config *rest.Config, manager tenantry.Options, opts Options, deleteObjects bool) (*Report, error) {
+	// Storage is never in the record, and keeps its marks when it leaves the config.
+	storage := []schema.GroupVersionKind{
+		corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"), corev1.SchemeGroupVersion.WithKind("PersistentVolume"), manifest.Definition.WithVersion("v1"),
+	}
+	return look(ctx, config, manager, opts, storage, func(s *apply.Snapshot, report *Report) (results []apply.Result, err error) {
+		results, report.DeletedRecord, err = s.Uninstall(ctx, deleteObjects)
+		return results, err
+	})
+}
+
+// look reads the cluster through a manager that never runs, and reports what work makes of it.
+func look(ctx context.Context, config *rest.Config, manager tenantry.Options, opts Options, also []schema.GroupVersionKind,
+	work func(*apply.Snapshot, *Report) ([]apply.Result, error),
+) (*Report, error) {
+	manager.Registerer = nil
+	mgr, err := tenantry.New(config, manager)
 	if err != nil {
 		return nil, err
 	}
-	defer s.close()
-	if s.unread != nil {
-		s.report.Warnings = append(s.report.Warnings, "kinds that have left the config and earlier holds are missed: "+s.unread.Error())
+	defer extend.Feeds(mgr).Client.Close()
+	c, err := configure(mgr, opts)
+	if err != nil {
+		return nil, err
 	}
-	preview := plan.NewPreview(s.gate.Gate, s.stored, s.census(), time.Now())
-	shared := &answers{byName: map[plan.Key]*store{}, rehearsed: map[string]error{}}
-	for _, name := range s.namespaces() {
-		if len(namespaces) > 0 && !slices.Contains(namespaces, name) {
-			continue
+	s, err := apply.Look(ctx, c, also...)
+	if err != nil {
+		return nil, err
+	}
+	report := &Report{Tenants: s.Tenants, Changes: []Change{}, Problems: []Problem{}}
+	results, err := work(s, report)
+	if err != nil && results == nil {
+		return nil, err
+	}
+	for _, r := range results {
+		for _, step := range r.Steps {
+			report.Changes = append(report.Changes, Change{objectOf(r.In, step.Key), string(step.Op), step.Reason, step.Fields, r.Held[step.Key]})
 		}
-		in, w, blind := s.input(ctx, name)
-		if in.Situation == plan.Staying {
-			s.note(in, blind)
-		}
-		steps, problems := preview.Of(ctx, in, &oracle{w, shared})
-		for _, step := range steps {
-			change := changeOf(in, step.Step)
-			if step.Held != "" {
-				change.Held = preview.Explain(step.Held)
-			}
-			s.report.Changes = append(s.report.Changes, change)
-		}
-		s.note(in, problems)
-		for _, want := range in.Want {
-			if len(namespaces) > 0 && in.Situation == plan.Staying {
-				s.report.Winners = append(s.report.Winners, objectOf(in, want.Key))
-			}
-		}
-		if err := cmp.Or(shared.err, ctx.Err()); err != nil {
-			return nil, err
+		for _, problem := range r.Problems {
+			report.Problems = append(report.Problems, Problem{objectOf(r.In, problem.Key), problem.Err.Error()})
 		}
 	}
-	return s.report, nil
+	return report, err
 }
 
 func objectOf(in *plan.Input, key plan.Key) Object {
@@ -107,90 +130,4 @@ func objectOf(in *plan.Input, key plan.Key) Object {
 		o.Manifest = in.Want[i].Index
 	}
 	return o
-}
-
-func changeOf(in *plan.Input, step plan.Step) Change {
-	return Change{Object: objectOf(in, step.Key), Op: string(step.Op), Reason: step.Reason, Fields: step.Fields}
-}
-
-// answers are what the server has told one preview. They hold for many tenants.
-type answers struct {
-	byName    map[plan.Key]*store
-	rehearsed map[string]error
-	err       error // of a read, without which the preview would be a guess
-}
-
-// An oracle is the plan.Oracle of one namespace.
-type oracle struct {
-	*writer
-	*answers
-}
-
-// Read lists a name in all namespaces at once, so that a new manifest costs one request.
-func (o *oracle) Read(ctx context.Context, key plan.Key) (*plan.Live, error) {
-	k := o.p.kinds.get(key)
-	if k == nil {
-		return nil, nil
-	}
-	resource, _ := k.located()
-	named := slices.ContainsFunc(o.p.install.Templates, func(t manifest.Template) bool { return t.Name == key.Name })
-	if resource.Namespaced && !named {
-		live, err := o.writer.Read(ctx, key)
-		o.fail(err)
-		return live, err
-	}
-	group, query := key, feed.Query{Resource: resource, Fields: fields.OneTermEqualSelector("metadata.name", key.Name).String()}
-	if !resource.Namespaced {
-		group.Name, query.Fields = "", ""
-	}
-	if o.byName[group] == nil {
-		found := newStore()
-		err := o.p.list(ctx, query, func() { found = newStore() }, func(raw *wire.Object) error {
-			live, err := k.observe(raw)
-			if err == nil {
-				found.put(live)
-			}
-			return err
-		})
-		o.fail(err)
-		if err != nil {
-			return nil, err
-		}
-		o.byName[group] = &found
-	}
-	if resource.Namespaced {
-		return o.byName[group].find(o.of.Name, key.Name), nil
-	}
-	return o.byName[group].find("", key.Name), nil
-}
-
-func (a *answers) fail(err error) {
-	if a.err == nil {
-		a.err = err
-	}
-}
-
-func (o *oracle) Rehearse(ctx context.Context, step plan.Step) error {
-	return o.once("update", step, func() error {
-		_, err := o.applyOver(ctx, step.Live, step, metav1.DryRunAll)
-		if apierrors.IsConflict(err) {
-			return nil // it has changed since the list, which says nothing of the update
-		}
-		return withoutSecrets(step, err)
-	})
-}
-
-func (o *oracle) Try(ctx context.Context, step plan.Step) error {
-	return o.once("create", step, func() error { return o.writer.Try(ctx, step) })
-}
-
-// once takes one tenant's answer for all whose update is the same, unless their Namespaces choose its values.
-func (o *oracle) once(verb string, step plan.Step, ask func() error) error {
-	group := fmt.Sprint(verb, step.Key, step.Want.Index, step.Fields, step.Live.Shared)
-	err, asked := o.rehearsed[group]
-	if !asked || len(step.Want.Template.Reads) > 0 && !apierrors.IsForbidden(err) {
-		err = ask()
-		o.rehearsed[group] = err
-	}
-	return err
 }

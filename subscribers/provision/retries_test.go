@@ -116,7 +116,7 @@ func TestRequestsThatHangHoldUpNeitherOtherTenantsNorOtherKinds(t *testing.T) {
 	assert.Zero(t, gaveUp.Load(), "the repair waited for no other tenant's request")
 
 	in.waitCount(len(stricken), stricken, account)
-	p.waitReport(stricken[0], "webhook that hangs")
+	p.waitReport(stricken[0], "the server did not answer")
 }
 
 func TestAKindWhoseWebhookTimesOutIsTriedOnceInACall(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 
 	"github.com/tenantry/tenantry/internal/app/config"
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
-	"github.com/tenantry/tenantry/internal/provisioning/plan"
+	"github.com/tenantry/tenantry/internal/provisioning/policy"
 )
 
 var errNoName = errors.New("the config has no name, so it provisions nothing; give the daemon's config, or its --name")
@@ -26,7 +26,7 @@ var conflictBackoff = wait.Backoff{Duration: 10 * time.Millisecond, Factor: 1.1,
 
 // Approve lets the deletions that c's install holds now go ahead. It returns the record as
 // it was just before, so its holds are those that were approved.
-func Approve(ctx context.Context, c *config.Config, restConfig *rest.Config) (before *plan.Record, err error) {
+func Approve(ctx context.Context, c *config.Config, restConfig *rest.Config) (before *policy.Record, err error) {
 	if c.Name == "" {
 		return nil, errNoName
 	}
@@ -67,12 +67,12 @@ func Approve(ctx context.Context, c *config.Config, restConfig *rest.Config) (be
 	return nil, err
 }
 
-func readRecord(ctx context.Context, c *config.Config, client kubernetes.Interface) (*corev1.ConfigMap, *plan.Record, error) {
+func readRecord(ctx context.Context, c *config.Config, client kubernetes.Interface) (*corev1.ConfigMap, *policy.Record, error) {
 	namespace, name := c.Provision.Namespace, manifest.RecordName(c.Name)
 	stored, err := client.CoreV1().ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{})
-	var record *plan.Record
+	var record *policy.Record
 	if err == nil {
-		record, err = plan.ParseRecord(stored.Data)
+		record, err = policy.ParseRecord(stored.Data)
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot read the record, ConfigMap %s/%s: %w", namespace, name, err)

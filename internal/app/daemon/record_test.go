@@ -13,7 +13,7 @@ import (
 
 	"github.com/tenantry/tenantry/internal/app/config"
 	"github.com/tenantry/tenantry/internal/app/daemon"
-	"github.com/tenantry/tenantry/internal/provisioning/plan"
+	"github.com/tenantry/tenantry/internal/provisioning/policy"
 	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
@@ -49,11 +49,11 @@ func TestApprovalLosesNoWriteThatComesBetween(t *testing.T) {
 	})
 	before, err := daemon.Approve(t.Context(), &config.Config{Name: "shop", Provision: config.Provision{Namespace: home}}, restConfig)
 	require.NoError(t, err)
-	assert.Equal(t, map[string]plan.Hold{"a": {Count: 2, Cause: plan.OverBudget}}, before.Held)
+	assert.Equal(t, map[string]policy.Hold{"a": {Count: 2, Cause: policy.OverBudget}}, before.Held)
 
 	stored, err = records.Get(t.Context(), stored.Name, metav1.GetOptions{})
 	require.NoError(t, err)
-	after, err := plan.ParseRecord(stored.Data)
+	after, err := policy.ParseRecord(stored.Data)
 	require.NoError(t, err)
 	assert.Empty(t, after.Held)
 	assert.Equal(t, map[string]int{"a": 2}, after.Approved)

@@ -4,12 +4,12 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tenantry/tenantry/internal/provisioning/plan"
+	"github.com/tenantry/tenantry/internal/provisioning/policy"
 )
 
 // A Record is what one component's provisioning has stored, and where.
 type Record struct {
-	*plan.Record
+	*policy.Record
 	Component, Namespace string
 }
 
@@ -18,14 +18,14 @@ type Held struct {
 	Component       string         `json:"component"`
 	RecordNamespace string         `json:"recordNamespace"`
 	Count           int            `json:"count"`
-	Cause           plan.Cause     `json:"cause"`
+	Cause           policy.Cause   `json:"cause"`
 	Message         string         `json:"message"`
 	Namespaces      map[string]int `json:"namespaces"` // the count in each
 }
 
 // Holds sums up the record's holds, in order of cause.
 func (r Record) Holds() []Held {
-	byCause := map[plan.Cause]map[string]int{}
+	byCause := map[policy.Cause]map[string]int{}
 	for namespace, hold := range r.Held {
 		if byCause[hold.Cause] == nil {
 			byCause[hold.Cause] = map[string]int{}
@@ -39,7 +39,7 @@ func (r Record) Holds() []Held {
 	return all
 }
 
-func (r Record) held(cause plan.Cause, namespaces map[string]int) Held {
+func (r Record) held(cause policy.Cause, namespaces map[string]int) Held {
 	h := Held{Component: r.Component, RecordNamespace: r.Namespace, Cause: cause, Message: r.Explain(cause), Namespaces: namespaces}
 	for _, count := range namespaces {
 		h.Count += count

@@ -8,19 +8,19 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tenantry/tenantry/internal/provisioning/plan"
+	"github.com/tenantry/tenantry/internal/provisioning/policy"
 )
 
 func holding() Record {
-	swept := plan.Hold{Count: 2, Cause: plan.LargeSweep}
-	return Record{Component: "shop", Namespace: "ops", Record: &plan.Record{
+	swept := policy.Hold{Count: 2, Cause: policy.MassDeparture}
+	return Record{Component: "shop", Namespace: "ops", Record: &policy.Record{
 		Suspicion: "5 of 6 are gone\x1b[2J",
-		Held:      map[string]plan.Hold{"a": swept, "b": swept, "c": swept, "d": swept, "e": swept, "f": {Count: 1, Cause: plan.OverBudget}},
+		Held:      map[string]policy.Hold{"a": swept, "b": swept, "c": swept, "d": swept, "e": swept, "f": {Count: 1, Cause: policy.OverBudget}},
 	}}
 }
 
 func TestStatusSumsHeldDeletionsByCause(t *testing.T) {
-	status := Stored{Records: []Record{holding(), {Component: "idle", Record: &plan.Record{}}}}.Status()
+	status := Stored{Records: []Record{holding(), {Component: "idle", Record: &policy.Record{}}}}.Status()
 	require.Len(t, status.Components, 1, "a record alone makes a component only while it holds something")
 	require.Len(t, status.Components[0].Held, 2)
 	assert.Equal(t, map[string]int{"a": 2, "b": 2, "c": 2, "d": 2, "e": 2}, status.Components[0].Held[1].Namespaces)

@@ -15,7 +15,7 @@ import (
 	"github.com/tenantry/tenantry/internal/kube/leaseform"
 	"github.com/tenantry/tenantry/internal/namespaces/discovery"
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
-	"github.com/tenantry/tenantry/internal/provisioning/plan"
+	"github.com/tenantry/tenantry/internal/provisioning/policy"
 )
 
 // A gap is records that may exist, and could not be read.
@@ -50,29 +50,29 @@ func (r Reader) WithRecords(ctx context.Context, s Stored, c *config.Config) Sto
 		// With no tenant left and no Leases, nothing names a component, so try the default too.
 		found = r.searchRecords(ctx, distinct(append([]string{discovery.DefaultName}, names...)), namespaces)
 		unread := slices.DeleteFunc(names, func(name string) bool {
-			return slices.ContainsFunc(found, func(cm corev1.ConfigMap) bool { return cm.Labels[plan.RecordLabel] == name })
+			return slices.ContainsFunc(found, func(cm corev1.ConfigMap) bool { return cm.Labels[policy.RecordLabel] == name })
 		})
 		if len(found) == 0 || len(unread) > 0 {
 			s.gap = &gap{unread, err}
 		}
 	}
 	for _, cm := range found {
-		if record, err := plan.ParseRecord(cm.Data); err != nil {
+		if record, err := policy.ParseRecord(cm.Data); err != nil {
 			s.Warnings = append(s.Warnings, fmt.Sprintf("held deletions may be missing: ConfigMap %s/%s: %v", cm.Namespace, cm.Name, err))
 		} else {
-			s.Records = append(s.Records, Record{Record: record, Component: cm.Labels[plan.RecordLabel], Namespace: cm.Namespace})
+			s.Records = append(s.Records, Record{Record: record, Component: cm.Labels[policy.RecordLabel], Namespace: cm.Namespace})
 		}
 	}
 	return s
 }
 
 func (r Reader) listRecords(ctx context.Context, namespace string) ([]corev1.ConfigMap, error) {
-	list, err := r.Client.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: plan.RecordLabel})
+	list, err := r.Client.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: policy.RecordLabel})
 	if err != nil {
 		return nil, err
 	}
 	// A copy under another name has the label too, but no process reads it.
-	return slices.DeleteFunc(list.Items, func(cm corev1.ConfigMap) bool { return cm.Name != manifest.RecordName(cm.Labels[plan.RecordLabel]) }), nil
+	return slices.DeleteFunc(list.Items, func(cm corev1.ConfigMap) bool { return cm.Name != manifest.RecordName(cm.Labels[policy.RecordLabel]) }), nil
 }
 
 // searchRecords returns the records that can be read in namespaces: all of them, or else those of the names.
@@ -84,7 +84,7 @@ func (r Reader) searchRecords(ctx context.Context, names, namespaces []string) (
 		}
 		for _, name := range names {
 			if cm, err := r.Client.CoreV1().ConfigMaps(namespace).Get(ctx, manifest.RecordName(name), metav1.GetOptions{}); err == nil {
-				metav1.SetMetaDataLabel(&cm.ObjectMeta, plan.RecordLabel, name) // an earlier release's has none
+				metav1.SetMetaDataLabel(&cm.ObjectMeta, policy.RecordLabel, name) // an earlier release's has none
 				found = append(found, *cm)
 			}
 		}

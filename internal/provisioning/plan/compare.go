@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
@@ -12,11 +13,7 @@ import (
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
 
-const (
-	rbac = "rbac.authorization.k8s.io"
-	// rollingUpdate goes with its strategy's type, whoever has tuned it.
-	rollingUpdate = ".rollingUpdate"
-)
+const rbac = "rbac.authorization.k8s.io"
 
 // denying lists the fields whose absence is what denies. Left out of a manifest, they count as set to empty.
 var denying = map[schema.GroupKind][]string{
@@ -28,25 +25,30 @@ var denying = map[schema.GroupKind][]string{
 	{Group: rbac, Kind: "ClusterRoleBinding"}:           {"subjects"},
 }
 
-// compare returns the update that makes live what is wanted, or false if it already is.
-// obstacles are fields that the server has named as being in the way of that update, and nil until it has refused one.
-func compare(install string, want *Want, live *Live, obstacles []string) (Step, bool) {
-	if live.settled == want.Fingerprint {
-		return Step{}, false
-	}
-	have, marks := live.Body(), MarksOf(install, want.Patch)
-	have.SetGroupVersionKind(want.Template.GVK) // the items of a list lack it
-	entries := have.GetManagedFields()
-	o := ownersOf(entries, marks.Manager)
+// boundByServer are the fields that tie storage together, which no manifest can know.
+var boundByServer = []string{"spec.volumeName", "spec.claimRef", "spec.storageClassName"}
 
-	fields, unwanted := unwantedFields(want, have, o)
-	if live.Kept && !want.Patch {
-		unwanted.Insert(pathOf("metadata", "labels", manifest.KeptLabel))
+// restartedAt is how "kubectl rollout restart" asks for new Pods. Removing it would restart them again.
+const restartedAt = "spec.template.metadata.annotations.kubectl.kubernetes.io/restartedAt"
+
+// compare returns the update that makes live what is wanted. It has no Op if live already is.
+func (in *Input) compare(want *Want, live *Live) (step Step, err error) {
+	if live.settled == want.Fingerprint {
+		return step, nil
 	}
-	base := &unstructured.Unstructured{Object: withIgnored(want, have.Object, o)}
+	have, marks := live.Body(), MarksOf(in.Install.Name, want.Patch)
+	have.SetGroupVersionKind(want.Template.GVK) // the items of a list lack it
+	o := ownersOf(have.GetManagedFields(), marks.Manager)
+
+	base, stamp := &unstructured.Unstructured{Object: withIgnored(want, have.Object, o)}, in.stampOf(live)
+	lent := !want.Patch && in.origin(live) != created && !want.Template.Discard
+	if lent { // or it would go with the Namespace
+		base.Object = edited(base.Object, Edit{path: pathOf("metadata", "ownerReferences")})
+	}
 	obj, entriesMissing := mergeEntries(want, base, have, marks, o)
-	step := Step{Op: Update, Key: want.Key, Want: want, Live: live, Object: obj}
-	compared, sameConfig := toCompare(want, base, have, marks)
+	step = Step{Op: Update, Key: want.Key, Want: want, Live: live, Object: obj}
+	compared, sameConfig := toCompare(want, base, have, marks, o)
+	unwanted := unwantedFields(want, have, o)
 	switch drift := drifted(compared, have.Object, o); {
 	case want.Patch && !live.Labelled:
 		step.Reason = "it lacks our fields"
@@ -55,105 +57,151 @@ func compare(install string, want *Want, live *Live, obstacles []string) (Step, 
 		step.Reason, step.unfinished = "it is taken over from whoever wrote it last", true
 	case live.Kept:
 		step.Reason = "it was kept, and is wanted again"
-	case sameConfig && (len(drift)+len(fields) > 0 || entriesMissing):
-		step.Reason, fields = "somebody else has changed it", append(fields, drift...)
-	case !sameConfig:
+	case !sameConfig, lent && live.Collected:
 		step.Reason = "the config, its source or the Namespace has changed"
+	case len(drift)+len(unwanted) > 0, entriesMissing, stamp != live.stamp:
+		step.Reason, step.Fields, step.drift = "somebody else has changed it", drift, true
 	default:
-		return Step{}, false
+		return Step{}, nil
 	}
-	defaults := defaultsAmong(obstacles, obj, have, o)
-	unwanted, step.cleared = unwanted.Union(defaults), !defaults.Empty()
-	switch untried := !live.Ours || want.Template.Mode == manifest.Exact && !sameConfig; {
-	case unwanted.Empty(), len(entries) == 0:
-	case untried && obstacles == nil:
+	if !want.Patch {
+		stamp = in.origin(live)
+	} else if stamp, err = in.stampPatch(&step, have, o); err != nil {
+		return Step{}, err
+	}
+	step.Object = stamped(obj, marks, stamp)
+	for _, x := range unwanted {
+		step.Fields = append(step.Fields, x.name)
+	}
+	if len(unwanted) > 0 && (!live.Ours || want.Template.Mode == manifest.Exact && !sameConfig) {
 		// Fields that are seized for an apply which is then refused would go with the next, whatever it wants.
-		step.unfinished = true
-	case !live.Ours:
-		unwanted.Insert(unclaimed)
-		fallthrough
-	default:
-		step.Seize = seize(entries, marks.Manager, obj.GetAPIVersion(), unwanted)
+		unwanted, step.unfinished = nil, true
 	}
-	fields = slices.DeleteFunc(append(fields, changed(obj.Object, have.Object, o)...), func(path string) bool {
-		return path == "metadata.annotations."+marks.digest || path == "metadata.annotations."+marks.entries
+	in.clearWay(&step, have, o, unwanted)
+	step.Fields = slices.DeleteFunc(append(step.Fields, changed(step.Object.Object, have.Object, o)...), func(path string) bool {
+		key, _ := strings.CutPrefix(path, "metadata.annotations.")
+		return key == marks.digest || key == marks.entries || key == marks.stamp
 	})
-	step.Fields = slices.Compact(slices.Sorted(slices.Values(fields)))
-	return step, true
+	step.Fields = slices.Compact(slices.Sorted(slices.Values(step.Fields)))
+	return step, nil
 }
 
-// defaultsAmong returns the obstacles that are defaults. One can contradict a field that the
-// manifest has only now set, and no apply removes it.
-func defaultsAmong(obstacles []string, want, have *unstructured.Unstructured, o owners) *fieldpath.Set {
-	defaults := fieldpath.NewSet()
-	for _, field := range obstacles {
-		names := strings.Split(field, ".")
-		if !has(want, names) && has(have, names) && (!o.anyone(pathOf(names...)) || strings.HasSuffix(field, rollingUpdate)) {
-			defaults.Insert(pathOf(names...))
+// stampPatch keeps a patch's stamp through a repair, so that what is put back is not somebody's passing edit.
+func (in *Input) stampPatch(step *Step, have *unstructured.Unstructured, o owners) (stamp string, err error) {
+	if stamp = in.stampOf(step.Live); !step.drift {
+		stamp, err = in.repatch(step, have, o)
+	}
+	if err == nil && step.Kind == manifest.Secret {
+		err = overwrites(*step, have, stamp, o)
+	}
+	return stamp, err
+}
+
+// stamped comes after the digest, since a stamp is about one live object.
+func stamped(obj *unstructured.Unstructured, marks Marks, stamp string) *unstructured.Unstructured {
+	if stamp == "" {
+		return obj
+	}
+	return &unstructured.Unstructured{Object: edited(obj.Object, Edit{pathOf("metadata", "annotations", marks.stamp), stamp})}
+}
+
+// clearWay has step seize what its apply must remove, and would not because it is not ours alone.
+func (in *Input) clearWay(step *Step, have *unstructured.Unstructured, o owners, unwanted []extra) {
+	displaced := in.Lessons[step.Key].Displaced
+	fields, had := setOf(displaced), fieldpath.NewSet()
+	if !step.Patch && step.Live.Ours {
+		had = o.ours
+		for _, x := range extrasOf(step.Object.Object, have.Object, o) {
+			if x.ours && x.theirs || step.Live.Kept && x.name == "metadata.labels."+manifest.KeptLabel {
+				unwanted = append(unwanted, x)
+			}
 		}
 	}
-	return defaults
+	for _, x := range unwanted {
+		fields.Insert(x.path)
+	}
+	for _, e := range displaced {
+		step.Fields = append(step.Fields, e.path.String()[1:])
+	}
+	if fields.Empty() || step.MergePatch != nil {
+		return
+	}
+	if !step.Live.Ours {
+		fields.Insert(pathOf("metadata", "annotations", unclaimed))
+	}
+	step.Manager = MarksOf(in.Install.Name, step.Patch).Manager
+	step.MergePatch = step.Live.Reassigning(seize(have.GetManagedFields(), step.Manager, step.Object.GetAPIVersion(), fields, had))
+}
+
+// Sequel returns the merge patch that follows the step's apply, if any. A new object gets the labels and annotations
+// that others gave the one before. After an update, the fields that we set become ours alone.
+func (s Step) Sequel(install string, result *Live) []byte {
+	if s.replaced != nil {
+		return carried(install, s.replaced, result)
+	}
+	if s.Op != Update || s.Patch || s.Want.Template.Mode == manifest.Exact { // exact takes what it needs to
+		return nil
+	}
+	entries := result.Body().GetManagedFields()
+	ours := ownersOf(entries, install).ours
+	if !slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool {
+		return !isOurs(e, install) && !fieldsOf(e).Intersection(ours).Empty()
+	}) {
+		return nil
+	}
+	return result.Reassigning(seize(entries, install, "", fieldpath.NewSet(), ours))
 }
 
 // toCompare returns the fields that are checked for drift, and whether they are what was last applied.
-func toCompare(want *Want, base, have *unstructured.Unstructured, marks Marks) (fields map[string]any, sameConfig bool) {
+func toCompare(want *Want, base, have *unstructured.Unstructured, marks Marks, o owners) (fields map[string]any, sameConfig bool) {
 	fields, digest := withoutEntries(want, base), have.GetAnnotations()[marks.digest]
-	if want.Kind != manifest.Secret {
-		return fields, digest == want.Object.GetAnnotations()[marks.digest]
+	if want.Kind == manifest.Secret && digest == want.oldDigest {
+		return edited(fields, Edit{pathOf("metadata", "annotations", marks.digest), digest}), true
 	}
-	if digest == want.oldDigest {
-		old := base.DeepCopy()
-		annotate(old, marks.digest, digest)
-		return old.Object, true
-	}
-	// The digest says nothing of a Secret's values.
-	return fields, digest == want.Object.GetAnnotations()[marks.digest] && hasValues(have.Object, fields)
-}
-
-// hasValues compares a Secret's values decoded, since the server drops the line breaks of base64.
-func hasValues(have, want map[string]any) bool {
-	stored, _ := have["data"].(map[string]any)
-	wanted, _ := want["data"].(map[string]any)
-	for key, value := range wanted {
-		text, _ := value.(string)
-		storedText, _ := stored[key].(string)
-		plain, err := base64.StdEncoding.DecodeString(text)
-		if err != nil || base64.StdEncoding.EncodeToString(plain) != storedText {
-			return false
+	sameConfig = digest == want.Object.GetAnnotations()[marks.digest]
+	if want.Kind == manifest.Secret { // its digest says nothing of its values
+		for key, wanted := range o.parts(fields["data"], nil) {
+			path := fieldpath.Path{named("data"), key}
+			sameConfig = sameConfig && (!o.ours.Has(path) || sameValue(get(have.Object, path), wanted))
 		}
 	}
-	return true
+	return fields, sameConfig
 }
 
-func has(obj *unstructured.Unstructured, names []string) bool {
-	field, _, _ := unstructured.NestedFieldNoCopy(obj.Object, names...)
-	return field != nil
+// sameValue compares a Secret's value decoded, since the server drops the line breaks of base64.
+func sameValue(stored, wanted any) bool {
+	text, _ := wanted.(string)
+	storedText, _ := stored.(string)
+	plain, err := base64.StdEncoding.DecodeString(text)
+	return err == nil && base64.StdEncoding.EncodeToString(plain) == storedText
 }
 
-// unwantedFields returns what somebody has added to an object and must go.
-func unwantedFields(want *Want, have *unstructured.Unstructured, o owners) (fields []string, set *fieldpath.Set) {
-	set = fieldpath.NewSet()
-	switch want.Template.Mode {
-	case manifest.Patch:
-		return nil, set
-	case manifest.Exact:
-		e := extras{want: want, set: set}
-		e.find(want.Object.Object, o.ours.Union(o.others), nil, "")
-		return e.paths, set
-	case manifest.Merge:
+// unwantedFields returns what somebody has added to an object and must go. What
+// nobody owns is a default, or a webhook's doing, and would only come back.
+func unwantedFields(want *Want, have *unstructured.Unstructured, o owners) (unwanted []extra) {
+	exact := want.Template.Mode == manifest.Exact
+	if want.Patch || !exact && denying[want.Kind] == nil {
+		return nil
 	}
-	for _, field := range denying[want.Kind] {
-		names := strings.Split(field, ".")
-		if has(want.Object, names) || ignored(want, field) || field == "rules" && has(want.Object, []string{"aggregationRule"}) {
-			continue
-		}
-		// What nobody owns is a default, or a webhook's doing, and would only come back.
-		if value, _, _ := unstructured.NestedFieldNoCopy(have.Object, names...); !isEmpty(value) && o.anyone(pathOf(names...)) {
-			fields = append(fields, field)
-			set.Insert(pathOf(names...))
+	spared := append([]string{"metadata", "status", restartedAt}, want.Template.Ignore...)
+	if manifest.HoldsData(want.Kind) {
+		spared = append(spared, boundByServer...)
+	}
+	if want.Object.Object["aggregationRule"] != nil {
+		spared = append(spared, "rules")
+	}
+	for queue := extrasOf(want.Object.Object, have.Object, o); len(queue) > 0; queue = queue[1:] {
+		x := queue[0]
+		around := func(field string) bool { return field != x.name && manifest.Within(field, x.name) }
+		switch {
+		case !x.ours && !x.theirs, slices.ContainsFunc(spared, func(field string) bool { return manifest.Within(x.name, field) }):
+		case slices.ContainsFunc(spared, around), !exact && slices.ContainsFunc(denying[want.Kind], around):
+			queue = append(queue, x.extras(nil)...)
+		case exact, slices.Contains(denying[want.Kind], x.name) && !isEmpty(x.value):
+			unwanted = append(unwanted, x)
 		}
 	}
-	return fields, set
+	return unwanted
 }
 
 func isEmpty(value any) bool {

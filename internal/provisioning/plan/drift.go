@@ -1,13 +1,14 @@
 package plan
 
 import (
-	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 	"sigs.k8s.io/structured-merge-diff/v6/value"
+
+	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
 
 // drifted returns the paths at which live is not as want sets it, given that want is what was last applied.
@@ -19,7 +20,7 @@ func drifted(want, live map[string]any, o owners) (paths []string) {
 	for _, name := range slices.Sorted(maps.Keys(want)) {
 		element := named(name)
 		inner := o.below(element)
-		ours, granular := o.ours.Members.Has(element), !inner.ours.Empty() || !inner.others.Empty()
+		ours, granular := o.ours.Members.Has(element), inner.granular()
 		// A map or a list that somebody owns whole is atomic: one field, which an addition changes too.
 		taken := !ours && !granular && o.others.Members.Has(element)
 		var intact bool
@@ -118,8 +119,8 @@ func changed(want, live map[string]any, o owners) (paths []string) {
 		wanted, set := want[name]
 		wantFields, isMap := wanted.(map[string]any)
 		liveFields, wasMap := live[name].(map[string]any)
-		switch granular := !inner.ours.Empty() || !inner.others.Empty(); {
-		case wasMap && (isMap || !set) && granular:
+		switch {
+		case wasMap && (isMap || !set) && inner.granular():
 			paths = append(paths, under(name, changed(wantFields, liveFields, inner))...)
 		case !set && (o.ours.Members.Has(element) || !inner.ours.Empty()), set && differs(wanted, live[name], inner):
 			paths = append(paths, name)
@@ -154,11 +155,14 @@ func differs(want, live any, o owners) bool {
 	})
 }
 
-// hasKey lets an item lack part of the key, which the server then defaults, as with a port's protocol.
+// hasKey lets an item lack part of the key, which the server then defaults.
 func hasKey(item any, element fieldpath.PathElement) bool {
 	fields, _ := item.(map[string]any)
 	return element.Key != nil && !slices.ContainsFunc(*element.Key, func(key value.Field) bool {
 		v, set := fields[key.Name]
+		if !set && key.Name == "protocol" {
+			v, set = "TCP", true
+		}
 		return set && !value.Equals(value.NewValueInterface(v), key.Value)
 	})
 }
@@ -191,12 +195,7 @@ func contains(live, want any, respelled bool) bool {
 }
 
 func sameQuantity(a, b any) bool {
-	parse := func(v any) (q resource.Quantity, ok bool) {
-		data, err := json.Marshal(v)
-		ok = err == nil && q.UnmarshalJSON(data) == nil
-		return q, ok
-	}
-	qa, okA := parse(a)
-	qb, okB := parse(b)
-	return okA && okB && qa.Cmp(qb) == 0
+	qa, errA := manifest.ParseQuantity(fmt.Sprint(a))
+	qb, errB := manifest.ParseQuantity(fmt.Sprint(b))
+	return errA == nil && errB == nil && qa.Cmp(qb) == 0
 }

@@ -52,7 +52,7 @@ func counterpart(want map[string]any, index int, live []any, o owners) (fieldpat
 		return element, item
 	}
 	var item map[string]any
-	if o.ours.Empty() && o.others.Empty() && index < len(live) {
+	if !o.granular() && index < len(live) {
 		item, _ = live[index].(map[string]any)
 	}
 	return fieldpath.PathElement{Index: &index}, item

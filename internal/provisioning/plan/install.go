@@ -27,14 +27,19 @@ func Compile(name, selector string, objects []*unstructured.Unstructured, keep b
 		}
 		install.Templates = append(install.Templates, t)
 	}
-	if c := manifest.CheckSet(install.Templates, selector); c != nil {
-		return nil, fmt.Errorf("object at index %d: %s", c.Index, c.Describe(func(i int) string { return fmt.Sprint("at index ", i) }))
-	}
-	return install, nil
+	return install, install.Check(selector)
 }
 
-// Config sums the install up for the record.
-func (i *Install) Config(selector string, listed []string, maxDeletes int) Config {
+// Check finds a conflict among the manifests, or between them and a selector.
+func (i *Install) Check(selector string) error {
+	if c := manifest.CheckSet(i.Templates, selector); c != nil {
+		return fmt.Errorf("object at index %d: %s", c.Index, c.Describe(func(i int) string { return fmt.Sprint("at index ", i) }))
+	}
+	return nil
+}
+
+// Digests sum up the objects, and a choice of tenants, for the record.
+func (i *Install) Digests(selector string, listed []string) (objects, tenants string) {
 	var whole, public []map[string]any
 	for _, t := range i.Templates {
 		whole, public = append(whole, t.Source.Object), append(public, withoutSecrets(t.GVK.GroupKind(), t.Source.Object))
@@ -42,7 +47,23 @@ func (i *Install) Config(selector string, listed []string, maxDeletes int) Confi
 	ofWhole, ofPublic := fingerprint(whole), fingerprint(public)
 	ofTenants := fingerprint(append([]string{selector}, slices.Compact(slices.Sorted(slices.Values(listed)))...))
 	// One byte tells nearly every new password from the old, and is too little to confirm a guess.
-	return Config{Objects: hex.EncodeToString(append(ofPublic[:], ofWhole[0])), Tenants: hex.EncodeToString(ofTenants[:]), Keep: i.Keep, MaxDeletes: maxDeletes}
+	return hex.EncodeToString(append(ofPublic[:], ofWhole[0])), hex.EncodeToString(ofTenants[:])
+}
+
+// An Age says when a manifest came into the config.
+type Age string
+
+// The ages. A manifest that has none is new.
+const (
+	New       Age = "new"
+	Successor Age = "successor" // it came as another went, and stays new
+	Old       Age = "old"
+)
+
+// ID names a manifest's object in the record.
+func ID(t *manifest.Template) string {
+	id := fingerprint([]string{t.GVK.GroupKind().String(), t.Name})
+	return hex.EncodeToString(id[:4])
 }
 
 // Annotations returns the annotations of a Namespace that variables read.
@@ -64,17 +85,16 @@ func (i *Install) copies(live *Live, namespace string) bool {
 	})
 }
 
+// manifestsOf returns those that may name an object, whether or not they match now.
+func (i *Install) manifestsOf(live *Live, namespace string) []manifest.Template {
+	return slices.DeleteFunc(slices.Clone(i.Templates), func(t manifest.Template) bool {
+		return t.GVK.GroupKind() != live.Kind || !t.MayName(namespace, live.Name)
+	})
+}
+
 // keeps reports whether all the manifests of an object's name say to keep it. It is for an
 // object that none matches now, and to which the annotation may not have been applied yet.
-func (i *Install) keeps(live *Live, namespace string) (keep bool) {
-	for _, t := range i.Templates {
-		if t.GVK.GroupKind() != live.Kind || !t.MayName(namespace, live.Name) {
-			continue
-		}
-		if !t.Keep {
-			return false
-		}
-		keep = true
-	}
-	return keep
+func (i *Install) keeps(live *Live, namespace string) bool {
+	all := i.manifestsOf(live, namespace)
+	return len(all) > 0 && !slices.ContainsFunc(all, func(t manifest.Template) bool { return !t.Keep })
 }

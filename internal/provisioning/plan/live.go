@@ -1,11 +1,13 @@
 package plan
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -36,8 +38,8 @@ type Live struct {
 	Ours       bool      // our field manager applied it, or released it
 	Labelled   bool      // it has our owner label, and so a watch sees it
 	Kept       bool      // it was released
-	Keep       bool      // its manifest said that it is never to be deleted
 	Shared     bool      // somebody else has a field in it
+	Mixed      bool      // it is a Secret or a ConfigMap in which somebody else has a key
 	HoldsData  bool      // deleting it would destroy stored data
 	Finalizers bool      // deleting it takes somebody's work
 	DeletedAt  time.Time // zero unless it is being deleted
@@ -46,6 +48,10 @@ type Live struct {
 	// owner reference. otherOwners are its other references.
 	Collected   bool
 	otherOwners []metav1.OwnerReference
+
+	// Only annotations that we wrote count, or a tenant could keep its rights past its leave.
+	keep, stamp string
+	bornOurs    bool // our only apply is as old as the object
 
 	// An object is either whole, or known to be all that one Want asks for.
 	raw     []byte
@@ -70,7 +76,21 @@ func Observe(install string, key Key, raw []byte) (*Live, error) {
 		policy := set.Spec.PersistentVolumeClaimRetentionPolicy
 		l.HoldsData = err != nil || policy != nil && policy.WhenDeleted == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
 	}
+	if l.Shared && holdsKeys(kind) {
+		o := ownersOf(slices.DeleteFunc(obj.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == install && !isOurs(e, install) }), install)
+		theirs := o.others.Difference(o.ours)
+		// The keys of a token are filled in by Kubernetes, and are the very thing to revoke.
+		l.Mixed = slices.ContainsFunc(keyFields, func(field string) bool { return !theirs.WithPrefix(named(field)).Empty() }) &&
+			l.Body().Object["type"] != string(corev1.SecretTypeServiceAccountToken)
+	}
 	return l, nil
+}
+
+// keyFields hold the keys of a Secret or a ConfigMap.
+var keyFields = []string{"data", "binaryData"}
+
+func holdsKeys(kind schema.GroupKind) bool {
+	return kind == manifest.Secret || kind == manifest.ConfigMap
 }
 
 // Describe is Observe for metadata alone, which is enough for a census.
@@ -80,20 +100,28 @@ func Describe(install string, key Key, meta *metav1.ObjectMeta) *Live {
 	if meta.DeletionTimestamp != nil {
 		l.DeletedAt = meta.DeletionTimestamp.Time
 	}
+	marks := MarksOf(install, key.Patch)
+	written := func(annotation string) string {
+		if value := meta.Annotations[annotation]; value != "" && sets(meta.ManagedFields, marks.Manager, annotation) {
+			return value
+		}
+		return ""
+	}
+	l.stamp = written(marks.stamp)
+	applied := slices.IndexFunc(meta.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return isOurs(entry, marks.Manager) })
+	l.Ours = applied >= 0 && !sets(meta.ManagedFields, marks.Manager, unclaimed) || l.stamp != ""
 	if key.Patch {
-		l.describePatched(MarksOf(install, true), meta)
+		l.describePatched(marks, meta)
 		return l
 	}
-	l.Tenant, l.HoldsData = tenantOf(meta), manifest.HoldsData(key.Kind)
+	l.Tenant, l.HoldsData, l.keep = tenantOf(meta), manifest.HoldsData(key.Kind), written(manifest.KeepAnnotation)
 	l.Labelled, l.Kept = meta.Labels[manifest.OwnerLabel] == install, meta.Labels[manifest.KeptLabel] == install
-	for _, entry := range meta.ManagedFields {
-		written := isOurs(entry, install) || l.Kept && entry.Manager == install
-		l.Ours = l.Ours || written && !isUnclaimed(entry)
-		l.Shared = l.Shared || entry.Manager != install && entry.Subresource != "status"
+	l.Ours, l.bornOurs = l.Ours || l.Kept && sets(meta.ManagedFields, install, manifest.KeptLabel), applied >= 0
+	for i, entry := range meta.ManagedFields {
+		theirs := entry.Manager != install && entry.Subresource != "status"
+		later := entry.Time != nil && entry.Time.After(meta.CreationTimestamp.Time)
+		l.Shared, l.bornOurs = l.Shared || theirs, l.bornOurs && (!theirs || later) && (i != applied || !later)
 	}
-	// Only our own annotation counts, or a tenant could keep its rights past its leave.
-	l.Keep = meta.Annotations[manifest.KeepAnnotation] == "true" &&
-		ownersOf(meta.ManagedFields, install).ours.Has(pathOf("metadata", "annotations", manifest.KeepAnnotation))
 	for _, owner := range meta.OwnerReferences {
 		if meta.Namespace == "" && isNamespace(owner) && owner.Name == l.Tenant {
 			l.Collected = true
@@ -111,12 +139,7 @@ func (l *Live) describePatched(marks Marks, meta *metav1.ObjectMeta) {
 	} else if l.Kind == manifest.Namespace {
 		l.Tenant = meta.Name
 	}
-	l.Ours = slices.ContainsFunc(meta.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return isOurs(entry, marks.Manager) })
 	l.Kept = !l.Labelled && meta.Annotations[marks.digest] == ""
-}
-
-func isOurs(entry metav1.ManagedFieldsEntry, manager string) bool {
-	return entry.Manager == manager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == ""
 }
 
 func isNamespace(owner metav1.OwnerReference) bool {
@@ -150,7 +173,7 @@ func (l *Live) Pending() bool {
 func (l *Live) Settled(want Fingerprint) *Live {
 	s := *l
 	s.settled = want
-	if !l.Patch { // taking a patch off needs to know what else is there
+	if !l.Patch && !l.Mixed { // taking a patch or our keys off needs to know what else is there
 		s.raw = nil
 	}
 	return &s
@@ -165,9 +188,23 @@ func (l *Live) Body() *unstructured.Unstructured {
 	if l == nil {
 		return &obj
 	}
-	_ = kjson.Unmarshal(l.raw, &obj.Object) // Observe has found it to be JSON
+	_ = kjson.Unmarshal(l.raw, &obj.Object)       // Observe has found it to be JSON
+	if obj.Object != nil && obj.GetKind() == "" { // the items of a list lack it
+		obj.SetGroupVersionKind(l.Kind.WithVersion("v1"))
+	}
 	return &obj
 }
 
-// ManagedFields is empty for an object that is settled.
-func (l *Live) ManagedFields() []metav1.ManagedFieldsEntry { return l.Body().GetManagedFields() }
+// Reassigning returns the merge patch that gives this version of the object other managedFields.
+func (l *Live) Reassigning(entries []metav1.ManagedFieldsEntry) []byte {
+	patch, _ := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {UID: l.UID, ResourceVersion: l.ResourceVersion, ManagedFields: entries}})
+	return patch // it is plain data
+}
+
+// Pretend returns an object as a step of a preview would have left it.
+func (s Step) Pretend(tenant string) *Live {
+	if s.Op != Create && s.Op != Update {
+		return nil
+	}
+	return &Live{Key: s.Key, Tenant: tenant, UID: "pretended", Ours: true, Labelled: true, settled: s.Want.Fingerprint}
+}

@@ -8,13 +8,27 @@ type Marks struct {
 	Manager  string
 	Selector string // finds the objects
 
-	digest, entries string // annotations
+	// Annotations. The stamp says how to undo our work: it is an object's origin, or what a patch has replaced.
+	digest, entries, stamp string
 }
+
+const patchSuffix = "-patch"
 
 // MarksOf returns an install's marks, on its own objects or on those that it patches.
 func MarksOf(install string, patch bool) Marks {
 	if patch {
-		return Marks{install + "-patch", manifest.PatchPrefix + install, manifest.PatchPrefix + install, manifest.PatchEntriesPrefix + install}
+		label := manifest.PatchPrefix + install
+		return Marks{install + patchSuffix, label, label, manifest.PatchEntriesPrefix + install, manifest.PatchBeforePrefix + install}
 	}
-	return Marks{install, manifest.OwnerLabel + "=" + install, manifest.DigestAnnotation, manifest.EntriesAnnotation}
+	return Marks{install, manifest.OwnerLabel + "=" + install, manifest.DigestAnnotation, manifest.EntriesAnnotation, manifest.OriginAnnotation}
 }
+
+// Restorer is the field manager of what an install puts back for others. It is theirs again, so no apply of ours removes it.
+func Restorer(install string) string { return install + "-restored" }
+
+// The origins of an object.
+const (
+	created = "created"
+	adopted = "adopted"
+	unknown = "unknown" // an earlier release stored too little to tell
+)

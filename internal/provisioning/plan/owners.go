@@ -8,14 +8,19 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
-// unclaimed is a field that no object has. It is seized along with the fields of a foreign object,
+// unclaimed is an annotation that no object has. It is seized along with the fields of a foreign object,
 // and the apply that follows drops it. If that is refused, the object is thus still not ours.
-var unclaimed = pathOf("metadata", "annotations", unclaimedKey)
+const unclaimed = "tenantry.io/not-yet-adopted"
 
-const unclaimedKey = "tenantry.io/not-yet-adopted"
+func isOurs(entry metav1.ManagedFieldsEntry, manager string) bool {
+	return entry.Manager == manager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == ""
+}
 
-func isUnclaimed(entry metav1.ManagedFieldsEntry) bool {
-	return entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:`+unclaimedKey+`"`))
+// sets reports whether a manager has one of our annotations. It is asked of every object, so it parses nothing.
+func sets(entries []metav1.ManagedFieldsEntry, manager, annotation string) bool {
+	return slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool {
+		return e.Manager == manager && e.FieldsV1 != nil && bytes.Contains(e.FieldsV1.GetRawBytes(), []byte(`"f:`+annotation+`"`))
+	})
 }
 
 // owners says who has which fields, below one point of an object.
@@ -29,6 +34,9 @@ func ownersOf(entries []metav1.ManagedFieldsEntry, manager string) owners {
 		} else {
 			o.others = o.others.Union(fieldsOf(entry))
 		}
+	}
+	for key := range o.others.WithPrefix(named("stringData")).Members.All() { // which the server stores as data
+		o.others.Insert(fieldpath.Path{named("data"), key})
 	}
 	return o
 }
@@ -46,34 +54,44 @@ func (o owners) below(element fieldpath.PathElement) owners {
 	return owners{o.ours.WithPrefix(element), o.others.WithPrefix(element)}
 }
 
-// anyone reports whether the field, or a part of it, has an owner. A default has none.
-func (o owners) anyone(path fieldpath.Path) bool {
-	inner := o
-	for _, element := range path {
-		inner = inner.below(element)
-	}
-	return o.ours.Has(path) || o.others.Has(path) || !inner.ours.Empty() || !inner.others.Empty()
+// granular is false for a value that is one field to the server, or that nobody owns.
+func (o owners) granular() bool { return !o.ours.Empty() || !o.others.Empty() }
+
+// holds reports whether set has a field, or a part of it.
+func holds(set *fieldpath.Set, element fieldpath.PathElement) bool {
+	return set.Members.Has(element) || !set.WithPrefix(element).Empty()
 }
 
-// seize returns managedFields in which the fields are ours alone. An apply that leaves them
-// out then removes them, in one step with its other changes, whatever their type.
-func seize(entries []metav1.ManagedFieldsEntry, manager, apiVersion string, fields *fieldpath.Set) []metav1.ManagedFieldsEntry {
-	entries = slices.Clone(entries)
+// reassign returns managedFields in which each entry has the fields that change gives it.
+func reassign(entries []metav1.ManagedFieldsEntry, change func(metav1.ManagedFieldsEntry, *fieldpath.Set) *fieldpath.Set) (result []metav1.ManagedFieldsEntry) {
+	for _, entry := range entries {
+		if fields := change(entry, fieldsOf(entry)); !fields.Empty() {
+			raw, _ := fields.ToJSON() // cannot fail: its keys came from JSON
+			entry.FieldsV1 = &metav1.FieldsV1{}
+			entry.FieldsV1.SetRawBytes(raw)
+			result = append(result, entry)
+		}
+	}
+	if len(result) == 0 {
+		return []metav1.ManagedFieldsEntry{{}} // the server's way of saying none
+	}
+	return result
+}
+
+// seize returns managedFields in which the fields are ours alone, as are those that we had. An apply
+// that leaves them out then removes them, in one step with its other changes, whatever their type.
+func seize(entries []metav1.ManagedFieldsEntry, manager, apiVersion string, fields, had *fieldpath.Set) []metav1.ManagedFieldsEntry {
 	if !slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool { return isOurs(e, manager) }) {
-		entries = append(entries, metav1.ManagedFieldsEntry{
+		entries = append(slices.Clip(entries), metav1.ManagedFieldsEntry{
 			Manager: manager, Operation: metav1.ManagedFieldsOperationApply, APIVersion: apiVersion, FieldsType: "FieldsV1",
 		})
 	}
-	for i, entry := range entries {
-		owned := fieldsOf(entry).RecursiveDifference(fields)
+	return reassign(entries, func(entry metav1.ManagedFieldsEntry, owned *fieldpath.Set) *fieldpath.Set {
 		if isOurs(entry, manager) {
-			owned = fieldsOf(entry).Union(fields)
+			return owned.Union(fields)
 		}
-		raw, _ := owned.ToJSON() // cannot fail: its keys came from JSON
-		entries[i].FieldsV1 = &metav1.FieldsV1{}
-		entries[i].FieldsV1.SetRawBytes(raw)
-	}
-	return entries
+		return owned.RecursiveDifference(fields).Difference(had)
+	})
 }
 
 func named(name string) fieldpath.PathElement { return fieldpath.PathElement{FieldName: &name} }

@@ -1,11 +1,12 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
@@ -31,20 +32,21 @@ type Problem struct {
 // A Plan is the way from what is there to what is wanted.
 type Plan struct {
 	Steps    []Step
-	Problems []Problem
-	Settled  []*Want // those that need nothing
+	Problems []Problem // the most severe first
+	Settled  []*Want   // those that need nothing
 }
 
-// progress is how far the wanted objects of one kind are from being in place.
-type progress struct {
-	unsettled bool // some need a step
-	blocked   bool // some have a problem, or cannot be seen
+// A lack is a wanted object that is not as it should be.
+type lack struct {
+	*Want
+	stuck  bool // no step is planned for it
+	absent bool // the tenant does not have it at all
 }
 
-// Make plans for one namespace. It changes nothing.
+// Make plans for one namespace.
 func Make(in *Input) Plan {
 	var p Plan
-	kinds := map[schema.GroupKind]progress{}
+	var lacks []lack
 	for i := range in.Want {
 		want := &in.Want[i]
 		steps, problems := len(p.Steps), len(p.Problems)
@@ -52,13 +54,30 @@ func Make(in *Input) Plan {
 		if !blind && in.Situation == Staying {
 			p.ensure(in, want)
 		}
-		kind := kinds[want.Kind]
-		kind.unsettled = kind.unsettled || len(p.Steps) > steps
-		kind.blocked = kind.blocked || blind || len(p.Problems) > problems
-		kinds[want.Kind] = kind
+		stuck, live := blind || len(p.Problems) > problems, in.Have[want.Key]
+		if in.Situation == Staying && (stuck || len(p.Steps) > steps) {
+			lacks = append(lacks, lack{want, stuck, live == nil || !in.Owns(live) || !live.Labelled || live.Deleting()})
+		}
 	}
-	p.clear(in, kinds)
+	p.clear(in, lacks)
+	for _, lesson := range in.Lessons {
+		if lesson.Failure != nil {
+			p.failed(*lesson.Failure)
+		}
+	}
+	// The order must not depend on what was tried, or each call would rewrite the condition.
+	slices.SortStableFunc(p.Problems, func(a, b Problem) int {
+		return cmp.Or(cmp.Compare(a.Severity, b.Severity), deletionOrder(a.Key, b.Key))
+	})
 	return p
+}
+
+// failed names first what may be in the way, since a condition cuts a long message short.
+func (p *Plan) failed(failure Problem) {
+	if old := slices.IndexFunc(p.Steps, func(s Step) bool { return s.Waits && s.Kind == failure.Kind }); failure.Severity == Failing && old >= 0 {
+		failure.Err = fmt.Errorf("%s has left the config, but stays until %s is in place; if it is in the way, delete it by hand: %w", p.Steps[old].Key, failure.Key, failure.Err)
+	}
+	p.Problems = append(p.Problems, failure)
 }
 
 func (p *Plan) problem(key Key, severity Severity, format string, args ...any) {
@@ -70,7 +89,7 @@ func (p *Plan) ensure(in *Input, want *Want) {
 	key := want.Key
 	switch live := in.Have[key]; {
 	case want.IsSource(in.Tenant):
-	case in.failed[key] && live != nil && !live.answers(want):
+	case in.Lessons[key].Failure != nil && live != nil && !live.answers(want):
 		p.Steps = append(p.Steps, Step{Op: Update, Key: key, Want: want, Live: live}) // it could not be read, and is not taken
 	case want.sourceless && live != nil:
 		p.problem(key, Standing, "%w; the copy stays as it is", want.Err)
@@ -79,11 +98,10 @@ func (p *Plan) ensure(in *Input, want *Want) {
 	case live == nil && want.Patch:
 		p.problem(key, Waiting, "%s is patched once somebody has created it", key)
 	case live == nil:
-		obj, _ := mergeEntries(want, want.Object, &unstructured.Unstructured{}, MarksOf(in.Install.Name, false), ownersOf(nil, ""))
-		p.Steps = append(p.Steps, Step{Op: Create, Key: key, Reason: "it is missing", Want: want, Object: obj})
-	case !in.owns(live) && live.Ours:
+		p.Steps = append(p.Steps, in.create(want))
+	case !in.Owns(live) && live.Ours:
 		p.problem(key, Failing, "%s belongs to tenant %s; change the names in the config so that no two tenants get the same", key, live.Tenant)
-	case !in.owns(live) && !want.Patch && !want.Template.Adopt:
+	case !in.Owns(live) && !want.Patch && !want.Template.Adopt:
 		p.foreign(in, live)
 	case live.Deleting() && want.Patch:
 		p.problem(key, Waiting, "%s is being deleted; it is patched once somebody has created it again", key)
@@ -103,18 +121,32 @@ func (p *Plan) foreign(in *Input, live *Live) {
 	p.problem(live.Key, Flawed, "%s exists but was not created by %s, and is left alone; %s", live.Key, in.Install.Name, hint)
 }
 
+func (in *Input) create(want *Want) Step {
+	marks, origin := MarksOf(in.Install.Name, false), created
+	obj, _ := mergeEntries(want, want.Object, &unstructured.Unstructured{}, marks, ownersOf(nil, ""))
+	step := Step{Op: Create, Key: want.Key, Reason: "it is missing", Want: want, Post: in.Lessons[want.Key].Post, replaced: in.Replaced[want.Key]}
+	if step.replaced != nil {
+		origin = in.origin(step.replaced)
+	}
+	// Only an apply makes the fields ours to drop, and takes our owner reference off what was adopted.
+	step.Object, step.unfinished = stamped(obj, marks, origin), step.Post || origin != created
+	return step
+}
+
 func (p *Plan) update(in *Input, want *Want, live *Live) {
-	step, due := compare(in.Install.Name, want, live, in.obstacles[want.Key])
-	if !due {
+	step, err := in.compare(want, live)
+	frozen := strings.Join(in.Lessons[want.Key].Frozen, ", ")
+	switch {
+	case err != nil:
+		p.problem(want.Key, Failing, "%w", err)
+	case step.Op == "":
 		p.Settled = append(p.Settled, want)
-		return
+	case frozen != "" && in.Veto(step) != "":
+		p.problem(want.Key, Standing, "%s stays as it is: %s cannot be changed in place, and %s", want.Key, frozen, in.Veto(step))
+	case frozen != "":
+		step.Op, step.Reason = Recreate, frozen+" cannot be changed in place"
+		fallthrough
+	default:
+		p.Steps = append(p.Steps, step)
 	}
-	if fields := in.frozen[want.Key]; len(fields) > 0 {
-		step.Op, step.Reason = Recreate, strings.Join(fields, ", ")+" cannot be changed in place"
-		if veto := vetoRecreate(want, live); veto != "" {
-			p.problem(want.Key, Standing, "%s stays as it is: %s, and %s", want.Key, step.Reason, veto)
-			return
-		}
-	}
-	p.Steps = append(p.Steps, step)
 }

@@ -3,13 +3,14 @@ package plan
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
@@ -57,15 +58,15 @@ func Refused(key Key, err error) []metav1.StatusCause {
 	return refusal.ErrStatus.Details.Causes
 }
 
-// frozen returns the immutable fields among those that an update was refused for.
-func frozen(step Step, causes []metav1.StatusCause) (fields []string) {
-	known, tabled := immutable[step.Kind]
+// Frozen returns the immutable fields among those that an update was refused for.
+func (s Step) Frozen(causes []metav1.StatusCause) (fields []string) {
+	known, tabled := immutable[s.Kind]
 	for _, cause := range causes {
 		if cause.Field == "" || cause.Field == "<nil>" { // a rule on the whole of a custom resource
-			fields = append(fields, step.Fields...)
+			fields = append(fields, s.Fields...)
 			continue
 		}
-		inside := slices.DeleteFunc(slices.Clone(step.Fields), func(path string) bool { return !manifest.Within(path, cause.Field) })
+		inside := slices.DeleteFunc(slices.Clone(s.Fields), func(path string) bool { return !manifest.Within(path, cause.Field) })
 		if len(inside) == 0 {
 			inside = []string{cause.Field}
 		}
@@ -77,55 +78,71 @@ func frozen(step Step, causes []metav1.StatusCause) (fields []string) {
 	return slices.Compact(slices.Sorted(slices.Values(fields)))
 }
 
-// vetoRecreate says why an object may not be deleted to change it, or nothing if it may.
+// Foresee returns the refusal that an update would meet, as far as its kind is known, and whether that is all there is to know.
+func (s Step) Foresee() (sure bool, refusal error) {
+	known, tabled := immutable[s.Kind]
+	if sealed, _ := s.Live.Body().Object["immutable"].(bool); holdsKeys(s.Kind) && !sealed {
+		known = []string{"type"}
+	}
+	var faults field.ErrorList
+	for _, path := range s.Fields {
+		if slices.ContainsFunc(known, func(name string) bool { return manifest.Within(path, name) }) {
+			faults = append(faults, field.Invalid(field.NewPath(path), field.OmitValueType{}, "field is immutable"))
+		}
+	}
+	if len(faults) == 0 {
+		return tabled || s.MergePatch != nil, nil // a dry run cannot follow another
+	}
+	return s.MergePatch != nil, apierrors.NewInvalid(s.Kind, s.Name, faults)
+}
+
+// Veto says why the object of an update may not be deleted to change it, or nothing if it may.
 // By default only what its manifest wholly describes may be.
-func vetoRecreate(want *Want, live *Live) string {
+func (in *Input) Veto(step Step) string {
 	const ways = `undo the change, delete it by hand, or annotate its manifest with ` + manifest.RecreateAnnotation + `: "true"`
+	want, live := step.Want, step.Live
 	switch allowed := want.Template.Recreate; {
 	case manifest.HoldsData(want.Kind):
 		return "storage is never deleted, so undo the change or replace it by hand"
+	case step.drift:
+		return "nothing is deleted to undo somebody's edit; delete it by hand to have it made again"
 	case allowed != nil && *allowed:
 		return ""
 	case allowed != nil:
 		return "its manifest forbids recreating it; " + ways
-	case live.Keep || want.Template.Keep:
+	case live.keep == "true" || want.Template.Keep:
 		return "its manifest says to keep it; " + ways
 	case live.Kept && live.Ours && !live.Labelled:
 		return "it was kept before; " + ways
-	case !live.Ours:
-		return "somebody else made it; " + ways
+	case !live.Ours, in.origin(live) != created && !want.Template.Discard:
+		return notOurs[in.origin(live) == unknown] + "; " + ways
 	case live.HoldsData:
 		return "recreating it would delete its claims; " + ways
 	case !slices.Contains(described, want.Kind):
 		return "recreating it could lose what its manifest does not describe; " + ways
-	case live.Shared && (want.Kind == manifest.Secret || want.Kind == manifest.ConfigMap):
-		return "recreating it would lose the fields that others have added; " + ways
+	case live.Mixed:
+		return "recreating it would lose the keys that others have added; " + ways
 	}
 	return ""
 }
 
-// Trials returns what the server must accept as new objects before a refused update counts as
-// a change of an immutable field. A custom resource's rules may also have failed over a field
-// of somebody else's, so its manifest is tried together with those as well.
-func (s Step) Trials() []*unstructured.Unstructured {
-	if !s.Live.Shared || manifest.BuiltIn(s.Want.Template.GVK) {
-		return []*unstructured.Unstructured{s.Object}
-	}
-	together, have := s.Object.DeepCopy(), s.Live.Body()
-	delete(have.Object, "metadata")
-	addTheirs(together.Object, have.Object, ownersOf(s.Live.ManagedFields(), s.Object.GetLabels()[manifest.OwnerLabel]))
-	return []*unstructured.Unstructured{s.Object, together}
-}
+// notOurs is the reason to spare an object, by whether its origin is in doubt.
+var notOurs = map[bool]string{false: "somebody else made it", true: "nothing on it says who made it"}
 
-func addTheirs(want, live map[string]any, o owners) {
-	for name, value := range live {
-		inner := o.below(named(name))
-		wantFields, isMap := want[name].(map[string]any)
-		liveFields, _ := value.(map[string]any)
-		if isMap {
-			addTheirs(wantFields, liveFields, inner)
-		} else if want[name] == nil && (o.others.Members.Has(named(name)) || !inner.others.Empty()) {
-			want[name] = value
+// carried returns the merge patch that gives an object the labels and annotations that others gave the one it replaces, if any.
+func carried(install string, old, result *Live) []byte {
+	was, have := old.Body(), result.Body().Object
+	o, next := ownersOf(was.GetManagedFields(), install), have
+	for _, field := range []string{"labels", "annotations"} {
+		for key, value := range o.parts(get(was.Object, pathOf("metadata", field)), nil) {
+			if path := pathOf("metadata", field, *key.FieldName); o.others.Has(path) && !o.ours.Has(path) && !manifest.Generated(*key.FieldName) && get(have, path) == nil {
+				next = edited(next, Edit{path, value})
+			}
 		}
 	}
+	if reflect.DeepEqual(have, next) {
+		return nil
+	}
+	// A controller may write to a new object at once, so this holds for any of its versions.
+	return mergePatch(have, edited(next, Edit{path: pathOf("metadata", "resourceVersion")}))
 }

@@ -2,18 +2,22 @@ package plan
 
 import (
 	"encoding/json"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
 
-// unmark returns the merge patch that takes our marks off. An apply would take our fields
-// along. Unless it is for good, enough stays for the object to be ours again.
-func unmark(install string, live *Live, forGood bool) []byte {
-	marks := MarksOf(install, live.Patch)
+// placeholders stand in for the keys without which the server refuses a Secret of one of its own types.
+var placeholders = map[string]any{
+	"tls.crt": "", "tls.key": "", "username": "", "ssh-privatekey": "IA==", ".dockerconfigjson": "e30=", ".dockercfg": "e30=",
+}
+
+// unmark returns the merge patch that takes our marks off, and with strip our keys. An apply would
+// take all our fields along. Unless it is for good, enough stays for the object to be ours again.
+func unmark(install string, live *Live, strip, forGood bool) []byte {
+	marks, have := MarksOf(install, live.Patch), live.Body()
 	labels, annotations := map[string]*string{}, map[string]*string{marks.digest: nil}
 	metadata := map[string]any{"uid": live.UID, "resourceVersion": live.ResourceVersion, "labels": labels, "annotations": annotations}
 	if live.Patch {
@@ -29,37 +33,30 @@ func unmark(install string, live *Live, forGood bool) []byte {
 		metadata["ownerReferences"] = live.otherOwners
 	}
 	if forGood {
-		annotations[marks.entries] = nil
+		annotations[marks.entries], annotations[marks.stamp] = nil, nil
 		if !live.Patch {
 			labels[manifest.KeptLabel] = nil
 		}
-		others := slices.DeleteFunc(live.ManagedFields(), func(e metav1.ManagedFieldsEntry) bool { return e.Manager == marks.Manager })
-		if len(others) == 0 {
-			others = []metav1.ManagedFieldsEntry{{}} // the server's way of saying none
+		metadata["managedFields"] = reassign(have.GetManagedFields(), func(entry metav1.ManagedFieldsEntry, owned *fieldpath.Set) *fieldpath.Set {
+			if entry.Manager == marks.Manager {
+				return fieldpath.NewSet()
+			}
+			return owned
+		})
+	}
+	patch := map[string]map[string]any{"metadata": metadata}
+	o, secretType := ownersOf(have.GetManagedFields(), install), have.Object["type"]
+	for _, field := range keyFields {
+		for key := range o.ours.WithPrefix(named(field)).Members.All() {
+			var left any
+			if secretType != nil && secretType != "Opaque" {
+				left = placeholders[*key.FieldName]
+			}
+			if strip {
+				patch[field] = with(patch[field], map[string]any{*key.FieldName: left})
+			}
 		}
-		metadata["managedFields"] = others
 	}
-	patch, _ := json.Marshal(map[string]any{"metadata": metadata}) // cannot fail: it is plain data
-	return patch
-}
-
-// unpatch returns the apply that takes a patch off: one that sets nothing but the entries of
-// others in a list that we share. The writer gives it its apiVersion.
-func unpatch(install string, live *Live) *unstructured.Unstructured {
-	have, marks, obj := live.Body(), MarksOf(install, true), &unstructured.Unstructured{}
-	obj.SetKind(live.Kind.Kind)
-	obj.SetName(live.Name)
-	obj.SetNamespace(have.GetNamespace())
-	if live.Kind != manifest.ServiceAccount {
-		return obj
-	}
-	o := ownersOf(have.GetManagedFields(), marks.Manager)
-	ours, _ := ourEntries(have, marks, o)
-	present := entryNames(have)
-	theirs := slices.DeleteFunc(slices.Clone(present), func(name string) bool { return slices.Contains(ours, name) })
-	// Leaving the list out removes it if it is ours alone, and otherwise changes nothing.
-	if shared := o.others.Members.Has(named(pullSecrets)); shared && len(theirs) < len(present) || !shared && len(theirs) > 0 {
-		obj.Object[pullSecrets] = entriesOf(theirs)
-	}
-	return obj
+	text, _ := json.Marshal(patch) // cannot fail: it is plain data
+	return text
 }

@@ -1,9 +1,6 @@
 package plan
 
-import (
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-)
+import "k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 // An Op is what a step does.
 type Op string
@@ -14,10 +11,10 @@ const (
 	Update   Op = "update"
 	Recreate Op = "recreate" // delete it, so that the next plan creates it
 	Delete   Op = "delete"
-	Release  Op = "release" // take our marks off, or a patch with its fields, and leave the object
+	Release  Op = "release" // take off our marks, our keys or our patch, and leave the object
 )
 
-// A Step is one write, which holds only for the version of the object that was judged.
+// A Step is one change of one object, which holds only for the version that was judged.
 type Step struct {
 	Op Op
 	Key
@@ -25,21 +22,27 @@ type Step struct {
 	Fields []string // the paths that change, never their values
 	// Waits marks a step that is due only once the others are done, and the plan is made again.
 	Waits bool
+	// Guarded marks a step that is no delete, yet is held where a delete would be.
+	Guarded bool
 
-	Want       *Want                      // nil for a delete or a release
-	Live       *Live                      // nil for a create
-	Object     *unstructured.Unstructured // to apply; a release has either this or MergePatch
+	Want *Want // nil for a delete or a release
+	Live *Live // nil for a create
+	// MergePatch is sent first, as Manager, and then Object is applied. Either may be missing.
 	MergePatch []byte
-	// Seize is the managedFields to store before the apply, if it must remove fields that are not ours.
-	Seize []metav1.ManagedFieldsEntry
-	// cleared means that Seize covers a default which the server found to be in the way.
-	cleared bool
-	// unfinished means that the result must be compared again.
-	unfinished bool
+	Manager    string
+	Object     *unstructured.Unstructured
+	Post       bool // Object is sent as a plain create
+	// Reverts are the parts of MergePatch that undo a patch. The server may refuse some.
+	Reverts []Edit
+
+	strips     bool  // it takes our keys out
+	drift      bool  // only somebody's edit makes it due
+	unfinished bool  // the result must be compared again
+	replaced   *Live // the object that a create takes the place of
 }
 
-// Deletes reports whether the step must pass the gate.
-func (s Step) Deletes() bool { return s.Op == Delete || s.Op == Recreate }
+// Deletes reports whether the step destroys something, and so must pass the gate.
+func (s Step) Deletes() bool { return s.Op == Delete || s.Op == Recreate || s.strips }
 
 // Settles reports whether the step's result is what is wanted. Whatever defaults and webhooks
 // have made of it, applying again would make the same.

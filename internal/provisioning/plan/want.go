@@ -39,11 +39,22 @@ type Tenant struct {
 	Labels, Annotations map[string]string
 }
 
-// A Catalog answers what rendering must know of the cluster.
-type Catalog interface {
-	Namespaced(schema.GroupKind) bool
-	// Source returns the manifest.Content of an object to copy, or why there is none.
-	Source(schema.GroupKind, types.NamespacedName) (map[string]any, error)
+// A Catalog is what rendering must know of the cluster.
+type Catalog struct {
+	Namespaced map[schema.GroupKind]bool // of the kinds that the server has been asked about
+	Sources    map[SourceKey]Source
+}
+
+// A SourceKey names an object that tenants get copies of.
+type SourceKey struct {
+	Kind schema.GroupKind
+	Name types.NamespacedName
+}
+
+// A Source is the manifest.Content of such an object, or why there is none.
+type Source struct {
+	Content map[string]any
+	Err     error
 }
 
 // Render returns what a tenant should have, in the order to apply.
@@ -119,18 +130,17 @@ func (w *Want) IsSource(tenant string) bool {
 }
 
 func (i *Install) render(w *Want, tenant Tenant, facts manifest.Tenant, catalog Catalog) (err error) {
-	t, namespaced := w.Template, catalog.Namespaced(w.Kind)
+	t := w.Template
+	namespaced, resolved := catalog.Namespaced[w.Kind]
+	namespaced = namespaced || !resolved && !manifest.ClusterScoped(w.Kind)
 	if err := t.CheckScope(namespaced); err != nil {
 		return err
 	}
-	var source map[string]any
-	if t.CopyFrom.Name != "" {
-		if source, err = catalog.Source(w.Kind, t.CopyFrom); err != nil {
-			w.sourceless = true
-			return err
-		}
+	source := catalog.Sources[SourceKey{w.Kind, t.CopyFrom}]
+	if w.sourceless = source.Err != nil; w.sourceless {
+		return fmt.Errorf("cannot copy its source %s: %w", t.CopyFrom, source.Err)
 	}
-	if w.Object, err = t.Render(facts, source); err != nil {
+	if w.Object, err = t.Render(facts, source.Content); err != nil {
 		return err
 	}
 	if namespaced {
@@ -138,7 +148,7 @@ func (i *Install) render(w *Want, tenant Tenant, facts manifest.Tenant, catalog 
 	}
 	i.mark(w, tenant, namespaced)
 	i.sign(w)
-	if has(w.Object, []string{"aggregationRule"}) && w.Kind == manifest.ClusterRole {
+	if w.Object.Object["aggregationRule"] != nil && w.Kind == manifest.ClusterRole {
 		delete(w.Object.Object, "rules") // they are the aggregation controller's
 	}
 	return nil

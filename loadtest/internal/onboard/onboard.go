@@ -16,7 +16,6 @@ import (
 
 	"github.com/go-logr/logr/funcr"
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -203,7 +202,7 @@ func (in *Install) Bare(ctx context.Context, concurrency int) (Figures, error) {
 	}
 	install, writes := plan.Install{Name: in.name, Templates: c.Provision.Objects}, map[string][]*rest.Request{}
 	for _, tenant := range in.tenants.Namespaces {
-		for _, want := range install.Render(plan.Tenant{Name: tenant, UID: "00000000-0000-0000-0000-000000000000"}, namespaced{}) {
+		for _, want := range install.Render(plan.Tenant{Name: tenant, UID: "00000000-0000-0000-0000-000000000000"}, plan.Catalog{}) {
 			body, err := json.Marshal(want.Object.Object)
 			if err != nil {
 				return Figures{}, err
@@ -235,13 +234,4 @@ func (in *Install) Bare(ctx context.Context, concurrency int) (Figures, error) {
 	}
 	err = group.Wait()
 	return Figures{Took: time.Since(began), PerObject: in.perObject(), AtRestart: math.NaN(), PerChange: math.NaN()}, err
-}
-
-// namespaced is the plan.Catalog of the config above, which copies nothing.
-type namespaced struct{}
-
-func (namespaced) Namespaced(schema.GroupKind) bool { return true }
-
-func (namespaced) Source(schema.GroupKind, types.NamespacedName) (map[string]any, error) {
-	return nil, errors.ErrUnsupported
 }

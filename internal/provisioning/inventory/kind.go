@@ -1,0 +1,166 @@
+package inventory
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenantry/tenantry/internal/kube/feed"
+	"github.com/tenantry/tenantry/internal/kube/wire"
+	"github.com/tenantry/tenantry/internal/provisioning/plan"
+	"github.com/tenantry/tenantry/internal/provisioning/policy"
+)
+
+// A Kind follows our objects of one kind, or those that we patch, in the shards that this process owns.
+type Kind struct {
+	stream
+	view
+	config     *Config
+	generation *atomic.Uint64
+	gvk        schema.GroupVersionKind
+	key        plan.Key // without a name
+	retired    bool
+	emptied    atomic.Bool
+	stop       context.CancelFunc
+}
+
+// State describes the kind, for those who need the objects of one generation.
+func (k *Kind) State(generation uint64) policy.Kind {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return policy.Kind{
+		GVK: k.gvk, Patch: k.key.Patch, Retired: k.retired, Emptied: k.emptied.Load(),
+		Resolved: !k.resource.Empty(), Loaded: k.loadedAt >= generation, Err: k.err, Unserved: NotServed(k.err),
+	}
+}
+
+// locate takes any version for a retired kind, since the recorded one may have gone.
+func (k *Kind) locate(ctx context.Context) (feed.Query, error) {
+	resource, err := k.config.Server.Resolve(ctx, k.gvk)
+	if k.retired && NotServed(err) {
+		versions, askErr := k.Versions(ctx)
+		if err = errors.Join(askErr, err); len(versions) > 0 {
+			resource, err = k.config.Server.Resolve(ctx, k.key.Kind.WithVersion(versions[0]))
+		}
+	}
+	return feed.Query{Source: k.name(resource.GroupResource()), Resource: resource, Labels: plan.MarksOf(k.config.Install.Name, k.key.Patch).Selector}, err
+}
+
+func (k *Kind) name(resource schema.GroupResource) string {
+	if k.key.Patch {
+		return "provision/" + resource.String() + "/patched"
+	}
+	return "provision/" + resource.String()
+}
+
+// Versions asks the server afresh in which versions it has the kind.
+func (k *Kind) Versions(ctx context.Context) (versions []string, err error) {
+	if k.gvk.Group == "" {
+		return nil, nil
+	}
+	group, err := discover[metav1.APIGroup](ctx, k.config, k.gvk.Group)
+	if err != nil && !NotServed(err) {
+		return nil, err
+	}
+	for _, version := range group.Versions {
+		list, err := discover[metav1.APIResourceList](ctx, k.config, version.GroupVersion)
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Kind == k.gvk.Kind }) {
+			versions = append(versions, version.Version)
+		}
+	}
+	return versions, nil
+}
+
+func discover[T any](ctx context.Context, c *Config, path string) (answer T, err error) {
+	raw, err := c.Client.Get().AbsPath("/apis", path).DoRaw(ctx)
+	if err == nil {
+		err = json.Unmarshal(raw, &answer)
+	}
+	return answer, err
+}
+
+// Observe reads any object of the kind.
+func (k *Kind) Observe(o *wire.Object) (*plan.Live, error) {
+	return plan.Observe(k.config.Install.Name, k.key, bytes.Clone(o.Raw))
+}
+
+// read returns nil for an object that is not ours, or of another replica's shard. Those are
+// not decoded, if the namespace shows.
+func (k *Kind) read(o *wire.Object) *plan.Live {
+	if len(o.Namespace) > 0 && !k.config.Owns(string(o.Namespace)) {
+		return nil
+	}
+	live, err := k.Observe(o)
+	if err != nil {
+		k.config.Log.Error(err, "Skipping an object", "namespace", string(o.Namespace), "name", string(o.Name))
+	}
+	if err != nil || !live.Ours || live.Tenant == "" || !k.config.Owns(live.Tenant) {
+		return nil
+	}
+	return live
+}
+
+// Event implements feed.Sink. Losing the owner label also arrives as a delete.
+func (k *Kind) Event(deleted bool, o *wire.Object) {
+	e := event{namespace: string(o.Namespace), name: string(o.Name), uid: types.UID(o.UID), version: string(o.ResourceVersion), deleted: deleted}
+	if !deleted {
+		e.live = k.read(o)
+	}
+	for _, namespace := range k.apply(e) {
+		k.config.Changed(namespace)
+	}
+	if k.retired {
+		k.config.Changed("")
+	}
+}
+
+// Load implements feed.Sink.
+func (k *Kind) Load() feed.Load {
+	generation, objects := k.generation.Load(), newStore()
+	add := func(o *wire.Object) {
+		if live := k.read(o); live != nil {
+			objects.put(live)
+		}
+	}
+	return load{add, func(version string) {
+		k.replace(objects, version)
+		var awaited bool
+		if k.update(func() { awaited, k.loadedAt = k.loadedAt == 0 && !k.retired, generation }); awaited {
+			k.config.Changed("")
+		} else { // comparing two loads would miss an object that was created and deleted between them
+			k.config.ChangedAll()
+		}
+	}}
+}
+
+// count adds, for each namespace of any shard, its objects that take a step once they are not wanted.
+func (k *Kind) count(ctx context.Context, counts map[string]int) error {
+	query, err := k.locate(ctx)
+	if err != nil {
+		return err
+	}
+	query.Form = feed.Metadata
+	tenants, err := List(ctx, k.config.Server, query, func(o *wire.Object) (tenant string, err error) {
+		var obj metav1.PartialObjectMetadata
+		err = wire.Unmarshal(o.Format, o.Raw, &obj)
+		if live := plan.Describe(k.config.Install.Name, k.key, &obj.ObjectMeta); live.Ours && live.Pending() {
+			tenant = live.Tenant
+		}
+		return tenant, err
+	})
+	for _, tenant := range tenants {
+		counts[tenant]++
+	}
+	delete(counts, "")
+	return err
+}

@@ -1,0 +1,180 @@
+package inventory
+
+import (
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+
+	"github.com/tenantry/tenantry/internal/provisioning/plan"
+)
+
+// A view holds our objects of one kind. The watch fills it, and the answers to our own
+// requests run ahead of the watch, so that a plan never repeats a step while the watch lags.
+type view struct {
+	lock sync.Mutex // guards all below
+	store
+	version string             // that the watch has reached
+	gone    map[types.UID]bool // removed by us, and not yet by the watch
+}
+
+type store struct {
+	byTenant map[string]map[string]*plan.Live
+	holders  map[string]string // the tenant of each cluster-scoped object
+}
+
+func newStore() store {
+	return store{byTenant: map[string]map[string]*plan.Live{}, holders: map[string]string{}}
+}
+
+// find takes an empty namespace for a cluster-scoped object.
+func (s store) find(namespace, name string) *plan.Live {
+	if namespace == "" {
+		namespace = s.holders[name]
+	}
+	return s.byTenant[namespace][name]
+}
+
+func (s store) sameName(live *plan.Live) *plan.Live {
+	if live.Namespaced {
+		return s.find(live.Tenant, live.Name)
+	}
+	return s.find("", live.Name)
+}
+
+func (s store) put(live *plan.Live) {
+	if old := s.sameName(live); old != nil && old.Tenant != live.Tenant {
+		s.remove(old)
+	}
+	if !live.Namespaced {
+		s.holders[live.Name] = live.Tenant
+	}
+	if s.byTenant[live.Tenant] == nil {
+		s.byTenant[live.Tenant] = map[string]*plan.Live{}
+	}
+	s.byTenant[live.Tenant][live.Name] = live
+}
+
+func (s store) remove(live *plan.Live) {
+	delete(s.holders, live.Name)
+	delete(s.byTenant[live.Tenant], live.Name)
+	if len(s.byTenant[live.Tenant]) == 0 {
+		delete(s.byTenant, live.Tenant)
+	}
+}
+
+// newer is false for versions that have no order, so that the watch alone decides.
+func newer(a, b string) bool {
+	order, err := resourceversion.CompareResourceVersion(a, b)
+	return err == nil && order > 0
+}
+
+// An event is news from the watch. live is nil if the object is deleted, or none of our business.
+type event struct {
+	namespace, name, version string
+	uid                      types.UID
+	deleted                  bool
+	live                     *plan.Live
+}
+
+// apply returns the namespaces to which the event is news.
+func (v *view) apply(e event) (namespaces []string) {
+	v.lock.Lock()
+	defer v.lock.Unlock()
+	v.version = e.version
+	if e.deleted {
+		delete(v.gone, e.uid)
+	}
+	old := v.find(e.namespace, e.name)
+	if v.gone[e.uid] || old != nil && (newer(old.ResourceVersion, e.version) || !e.deleted && old.ResourceVersion == e.version) {
+		return nil
+	}
+	if old != nil {
+		v.remove(old)
+		namespaces = append(namespaces, old.Tenant)
+	}
+	if e.live != nil {
+		v.put(e.live)
+		namespaces = append(namespaces, e.live.Tenant)
+	}
+	return slices.Compact(namespaces)
+}
+
+func (v *view) replace(objects store, version string) {
+	v.lock.Lock()
+	defer v.lock.Unlock()
+	v.store, v.version, v.gone = objects, version, nil
+}
+
+// Learn takes in an object as the server has returned it, unless the watch knows better.
+func (v *view) Learn(live *plan.Live) {
+	if !live.Ours || !live.Labelled || live.Tenant == "" {
+		v.Forget(live)
+		return
+	}
+	v.lock.Lock()
+	defer v.lock.Unlock()
+	old := v.sameName(live)
+	same := old != nil && old.ResourceVersion == live.ResourceVersion
+	if same || newer(live.ResourceVersion, v.version) && (old == nil || newer(live.ResourceVersion, old.ResourceVersion)) {
+		delete(v.gone, live.UID)
+		v.put(live)
+	}
+}
+
+// Add puts in objects that no watch would show, if they are ours.
+func (v *view) Add(objects []*plan.Live) {
+	v.lock.Lock()
+	defer v.lock.Unlock()
+	for _, live := range objects {
+		if live.Ours && live.Tenant != "" {
+			v.put(live)
+		}
+	}
+}
+
+// Forget drops an object that the server no longer has with our label.
+func (v *view) Forget(live *plan.Live) {
+	v.lock.Lock()
+	defer v.lock.Unlock()
+	old := v.sameName(live)
+	if old == nil || old.UID != live.UID || newer(old.ResourceVersion, live.ResourceVersion) && !old.Deleting() {
+		return
+	}
+	v.remove(old)
+	if v.gone == nil {
+		v.gone = map[types.UID]bool{}
+	}
+	v.gone[live.UID] = true
+}
+
+// ForgetTenant is for one that another process serves from now on.
+func (v *view) ForgetTenant(tenant string) {
+	v.lock.Lock()
+	defer v.lock.Unlock()
+	for _, live := range v.byTenant[tenant] {
+		v.remove(live)
+	}
+}
+
+func (v *view) copyInto(have map[plan.Key]*plan.Live, tenant string) {
+	v.lock.Lock()
+	defer v.lock.Unlock()
+	for _, live := range v.byTenant[tenant] {
+		have[live.Key] = live
+	}
+}
+
+// tally adds, for each namespace, its objects that count.
+func (v *view) tally(counts map[string]int, counted func(*plan.Live) bool) {
+	v.lock.Lock()
+	defer v.lock.Unlock()
+	for tenant, objects := range v.byTenant {
+		for _, live := range objects {
+			if counted(live) {
+				counts[tenant]++
+			}
+		}
+	}
+}
