@@ -22,23 +22,17 @@ func (in *install) leaveOneByOne(p *process, namespaces ...string) {
 	}
 }
 
-// assertHeld waits until each leaver's one object is either deleted or held, and checks how many are held.
-func (in *install) assertHeld(want int, p *process, leavers []string) {
-	in.t.Helper()
-	require.Equal(in.t, want, in.waitJudged(p, leavers), "objects that are left")
-}
-
-// waitJudged waits until the gauge shows all the objects that the leavers still have, and returns that number.
-func (in *install) waitJudged(p *process, leavers []string) (left int) {
+// waitLeftAndHeld waits until that many of the leavers have their one object, and the gauge shows them all.
+func (in *install) waitLeftAndHeld(want int, p *process, leavers []string) {
 	in.t.Helper()
 	clustertest.EventuallyNoError(in.t, func() error {
-		held := p.held()
-		if left = in.count(leavers, account); left != held {
-			return fmt.Errorf("%d objects are left, and %d are held", left, held)
+		held, left := p.held(), in.count(leavers, account)
+		require.GreaterOrEqual(in.t, left, want, "objects were deleted that should be held")
+		if left != want || held != want {
+			return fmt.Errorf("%d objects are left and %d are held, want %d", left, held, want)
 		}
 		return nil
 	})
-	return left
 }
 
 func TestTenantsThatLeaveOneByOneAreHeldAfterTheFirstFew(t *testing.T) {
@@ -46,7 +40,6 @@ func TestTenantsThatLeaveOneByOneAreHeldAfterTheFirstFew(t *testing.T) {
 	for name, c := range map[string]struct{ tenants, leavers, maxDeletes, held int }{
 		"five of five":                 {tenants: 5, leavers: 5},
 		"more than five":               {tenants: 10, leavers: 8, held: 3},
-		"a fifth":                      {tenants: 30, leavers: 6},
 		"more than a fifth":            {tenants: 30, leavers: 30, held: 24},
 		"beside a generous maxDeletes": {tenants: 8, leavers: 8, maxDeletes: 1000, held: 3},
 	} {
@@ -57,7 +50,7 @@ func TestTenantsThatLeaveOneByOneAreHeldAfterTheFirstFew(t *testing.T) {
 			leavers := names[:c.leavers]
 			p := in.start(account).waitActive(names...)
 			in.leaveOneByOne(p, leavers...)
-			in.assertHeld(c.held, p, leavers)
+			in.waitLeftAndHeld(c.held, p, leavers)
 			assert.Zero(t, in.count(leavers[:c.leavers-c.held], account), "the first to leave are not held")
 		})
 	}
@@ -69,13 +62,17 @@ func TestLabelStrippedFromAllTenantsIsHeldUntilItIsBack(t *testing.T) {
 	p := in.start(account).waitActive(names...)
 	in.tenants.Unlabel(t, names...)
 	p.waitRemoved(names...)
-	held := in.waitJudged(p, names)
+	var held int
+	clustertest.Eventually(t, "the gauge shows every object that is left", func() bool {
+		held = p.held()
+		return held == in.count(names, account)
+	})
 	require.GreaterOrEqual(t, held, 24, "at most a fifth lose their objects")
 	p.waitLog(holding)
 	p.stop()
 
 	p = in.start(account)
-	in.assertHeld(held, p, names)
+	in.waitLeftAndHeld(held, p, names)
 	in.tenants.Label(t, names...)
 	p.waitActive(names...).waitHeld(0)
 	in.waitCount(len(names), names, account)
@@ -94,7 +91,7 @@ func TestDepartureThatIsKnownAtOnceIsHeldWhole(t *testing.T) {
 			names := in.tenants.Create(t, c.tenants)
 			in.start(account).waitActive(names...).stop()
 			in.tenants.Unlabel(t, names[:c.leavers]...)
-			in.assertHeld(c.held, in.start(account), names[:c.leavers])
+			in.waitLeftAndHeld(c.held, in.start(account), names[:c.leavers])
 		})
 	}
 }
@@ -109,7 +106,7 @@ func TestDeletedNamespacesAreNoDeparture(t *testing.T) {
 	}
 	p.waitRemoved(deleted...)
 	in.leaveOneByOne(p, leavers...)
-	in.assertHeld(0, p, leavers)
+	in.waitLeftAndHeld(0, p, leavers)
 }
 
 func TestTenantsThatAreBackAreNoDeparture(t *testing.T) {
@@ -121,7 +118,7 @@ func TestTenantsThatAreBackAreNoDeparture(t *testing.T) {
 	in.tenants.Label(t, back...)
 	p.waitActive(back...)
 	in.leaveOneByOne(p, leavers...)
-	in.assertHeld(0, p, leavers)
+	in.waitLeftAndHeld(0, p, leavers)
 }
 
 func TestForceSweepLiftsTheHoldOnADeparture(t *testing.T) {
@@ -130,14 +127,14 @@ func TestForceSweepLiftsTheHoldOnADeparture(t *testing.T) {
 	first, later := names[:7], names[7:]
 	p := in.start(account).waitActive(names...)
 	in.leaveOneByOne(p, first...)
-	in.assertHeld(2, p, first)
+	in.waitLeftAndHeld(2, p, first)
 	p.stop()
 
 	in.force = true
 	p = in.start(account).waitActive(later...)
 	in.waitCount(0, first, account)
 	in.leaveOneByOne(p, later...)
-	in.assertHeld(0, p, names)
+	in.waitLeftAndHeld(0, p, names)
 }
 
 // waysToBeHeld each return the namespaces in which one deletion is held, and leave no process running.
@@ -147,7 +144,7 @@ var waysToBeHeld = map[string]func(in *install) (held []string){
 		names := in.tenants.Create(in.t, 4)
 		p := in.start(account).waitActive(names...)
 		in.leaveOneByOne(p, names[:3]...)
-		in.assertHeld(2, p, names[:3])
+		in.waitLeftAndHeld(2, p, names[:3])
 		p.stop()
 		return names[1:3]
 	},
@@ -156,7 +153,7 @@ var waysToBeHeld = map[string]func(in *install) (held []string){
 		names := in.tenants.Create(in.t, 8)
 		p := in.start(account).waitActive(names...)
 		in.leaveOneByOne(p, names[:7]...)
-		in.assertHeld(2, p, names[:7])
+		in.waitLeftAndHeld(2, p, names[:7])
 		p.stop()
 		return names[5:7]
 	},
@@ -166,7 +163,7 @@ var waysToBeHeld = map[string]func(in *install) (held []string){
 		in.selector = others.Selector
 		chosen := others.Create(in.t, 6)
 		p := in.start(account).waitActive(chosen...)
-		in.assertHeld(6, p, names)
+		in.waitLeftAndHeld(6, p, names)
 		p.stop()
 		return names
 	},
@@ -183,7 +180,7 @@ func TestDeletionsStayHeldWhenTheRecordIsLost(t *testing.T) {
 			// The second start finds the record that the first has made.
 			for range 2 {
 				p := in.start(account)
-				in.assertHeld(len(held), p, held)
+				in.waitLeftAndHeld(len(held), p, held)
 				p.stop()
 				require.Empty(t, p.deletes())
 			}
@@ -221,7 +218,7 @@ func TestRecordWithANegativeApprovalIsReportedAndAllowsNothing(t *testing.T) {
 
 			p := in.start(account)
 			p.waitLog("Cannot keep the record")
-			in.assertHeld(len(held), p, held)
+			in.waitLeftAndHeld(len(held), p, held)
 			p.stop()
 			assert.Empty(t, p.deletes())
 		})

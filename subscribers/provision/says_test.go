@@ -70,35 +70,36 @@ func podDrift(ours, theirs string) drift {
 }
 
 func TestEditThatCannotStandBesideOursIsPutBackInPlace(t *testing.T) {
-	t.Parallel()
 	const (
 		fromField = `env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]`
 		fromText  = `env: [{name: A, value: x}]`
 		rolling   = `strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 2, maxUnavailable: 1}}`
-		web       = `{apiVersion: v1, kind: Service, metadata: {name: s}, spec: {selector: {app: w}, ports: [{name: web, port: 80}]}}`
+		web       = `{apiVersion: v1, kind: Service, metadata: {name: app}, spec: {selector: {app: w}, ports: [{name: web, port: 80}]}}`
 		otherPort = `{spec: {ports: [{name: web, port: 81, targetPort: 80}]}}`
 	)
+	var drifts []drift
 	for name, d := range map[string]drift{
-		"a Service's port":                 {web, otherPort},
-		"a Service's port, under recreate": {recreate("true", web), otherPort},
-		"a container's port":               podDrift(`ports: [{name: web, containerPort: 80}]`, `ports: [{name: web, containerPort: 81}]`),
-		"value for valueFrom":              podDrift(fromField, fromText),
-		"valueFrom for value":              podDrift(fromText, fromField),
-		"a probe's handler":                podDrift(`livenessProbe: {httpGet: {port: 80}}`, `livenessProbe: {exec: {command: [ok]}}`),
-		"a volume's source": {
+		"service-port":                {web, otherPort},
+		"service-port-under-recreate": {recreate("true", web), otherPort},
+		"container-port":              podDrift(`ports: [{name: web, containerPort: 80}]`, `ports: [{name: web, containerPort: 81}]`),
+		"value-for-field":             podDrift(fromField, fromText),
+		"field-for-value":             podDrift(fromText, fromField),
+		"probe-handler":               podDrift(`livenessProbe: {httpGet: {port: 80}}`, `livenessProbe: {exec: {command: [ok]}}`),
+		"volume-source": {
 			strings.Replace(workload("Deployment", "w", ""), "containers:", "volumes: [{name: v, configMap: {name: c}}], containers:", 1),
 			`{spec: {template: {spec: {volumes: [{name: v, secret: {secretName: s}}]}}}}`,
 		},
-		"RollingUpdate for Recreate": {workload("Deployment", "w", "strategy: {type: Recreate}"), `{spec: {` + rolling + `}}`},
-		"Recreate for RollingUpdate": {workload("Deployment", "w", rolling), `{spec: {strategy: {type: Recreate, rollingUpdate: null}}}`},
-		"maxUnavailable for minAvailable": {
-			`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: b}, spec: {minAvailable: 1, selector: {matchLabels: {app: w}}}}`,
+		"rolling-for-recreate": {workload("Deployment", "w", "strategy: {type: Recreate}"), `{spec: {` + rolling + `}}`},
+		"recreate-for-rolling": {workload("Deployment", "w", rolling), `{spec: {strategy: {type: Recreate, rollingUpdate: null}}}`},
+		"budget-bound": {
+			`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: app}, spec: {minAvailable: 1, selector: {matchLabels: {app: w}}}}`,
 			`{spec: {minAvailable: null, maxUnavailable: 1}}`,
 		},
 	} {
-		// That compares the UID and the whole spec, and so a Service's cluster IP.
-		t.Run(name, func(t *testing.T) { newInstall(t).assertUndone(d) })
+		drifts = append(drifts, drift{strings.Replace(d.object, "name: app}", "name: "+name+"}", 1), d.patch})
 	}
+	// That compares the UID and the whole spec, and so a Service's cluster IP.
+	newInstall(t).assertUndone(drifts...)
 }
 
 func TestRolloutRestartOutlastsExactMode(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/internal/app/rights"
 	"github.com/tenantry/tenantry/internal/testing/apirecord"
 	"github.com/tenantry/tenantry/internal/testing/clustertest"
 	"github.com/tenantry/tenantry/subscribers/provision"
@@ -222,6 +223,9 @@ func TestOnlyWhatWeDidIsUndone(t *testing.T) {
 		"when stops matching": func(in *install, _ *process, ns string, _ []string) { in.describe(ns, `{labels: {tier: small}}`) },
 		"an uninstall deletes the objects": func(in *install, p *process, _ string, objects []string) {
 			p.stop()
+			for namespace, rules := range rights.ForUninstall(in.configure(objects)).ByNamespace() {
+				in.user.Grant(in.t, namespace, rules...)
+			}
 			manager, options := in.commandOptions(objects)
 			report, err := provision.Uninstall(in.t.Context(), in.user.Config, manager, options, true)
 			require.NoError(in.t, err)
