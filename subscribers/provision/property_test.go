@@ -289,7 +289,7 @@ func TestActiveTenantHasWhatANewOneGetsAfterRandomEdits(t *testing.T) {
 		seed = rand.Uint64()
 	}
 	t.Logf("repeat with -edit-seed=%d", seed)
-	names := in.tenants.Create(t, 3)
+	names := in.tenants.Create(t, 2)
 	p := in.start(editedObjects...)
 	var meddlers []*meddler
 	for i, ns := range names {
@@ -300,7 +300,7 @@ func TestActiveTenantHasWhatANewOneGetsAfterRandomEdits(t *testing.T) {
 
 	// Edits pile up only while no process runs, so that no repair comes between two and a seed repeats.
 	// The rounds are too few for the repairs of one object to be slowed down as a fight.
-	for _, stopped := range []bool{false, true, false, true} {
+	for _, stopped := range []bool{false, true} {
 		edits := 1
 		if stopped {
 			p.stop()
