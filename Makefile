@@ -42,8 +42,8 @@ help:
 	@echo 'make fission-load   compare that bundle with the stock one (LOADFLAGS="-tenants 500 -churn 0")'
 	@echo 'make test-ops       test the chart, dashboards, alerts and status page; see docs/contributing.md for its programs'
 	@echo "make test-tutorials run the tutorials' commands; needs kubectl"
-	@echo 'make test-upgrade   hand a cluster from the released daemon to this one; needs helm'
-	@echo "make compat         check that the release's API, commands, flags, config keys, routes and metrics still exist"
+	@echo 'make test-upgrade   hand a cluster from each release's daemon to this one; needs helm'
+	@echo "make compat         check that the current release's API, commands, flags, config keys, routes and metrics still exist"
 	@echo 'make smoke          run every benchmark and load scenario once at a small size, judging all but the costs'
 	@echo 'make vet            build and vet every module, and check that each is tidy'
 	@echo 'make lint           run golangci-lint on every module, installing it on first use'
@@ -96,14 +96,14 @@ test-ops: build cluster-binaries
 test-tutorials: build cluster-binaries
 	CGO_ENABLED=0 $(TEST) -tags ops -count=1 ./docs $(TESTFLAGS)
 
-AGAINST_RELEASE = released=$$(GO='$(GO)' .ci/released) && cd deploy && TENANTRY_RELEASED=$$released CGO_ENABLED=0 $(TEST) -count=1 ./releasetest
+AGAINST_RELEASES = released=$$(GO='$(GO)' .ci/released $(1)) && cd deploy && TENANTRY_RELEASED=$$released CGO_ENABLED=0 $(TEST) -count=1 ./releasetest
 
 compat: build cluster-binaries
-	$(AGAINST_RELEASE) -run '^TestCompat' $(TESTFLAGS)
+	$(call AGAINST_RELEASES,--current) -run '^TestCompat' $(TESTFLAGS)
 
 # These tests mostly wait, so all run at once.
 test-upgrade: build cluster-binaries
-	$(AGAINST_RELEASE) -skip '^TestCompat' -parallel 8 $(TESTFLAGS)
+	$(call AGAINST_RELEASES) -skip '^TestCompat' -parallel 24 $(TESTFLAGS)
 
 bin/progress:
 	@CGO_ENABLED=0 $(GO) build -o $@ ./internal/testing/progress

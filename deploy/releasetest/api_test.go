@@ -21,7 +21,7 @@ const module = "github.com/tenantry/tenantry"
 
 func TestCompatOfExportedPackages(t *testing.T) {
 	t.Parallel()
-	broken, tolerated := compare(load(t, released(t)), load(t, today))
+	broken, tolerated := compare(load(t, currentRelease(t)), load(t, today))
 	for _, change := range tolerated {
 		t.Log("no outside program could call it:", change)
 	}

@@ -5,14 +5,18 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"maps"
+	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,10 +32,11 @@ import (
 
 const shards = 4
 
-// An install is the released chart, installed by Helm in a namespace of its name. Daemons of
+// An install is a release's chart, installed by Helm in a namespace of its name. Daemons of
 // either version run as its ServiceAccount, and so have its rights and no others.
 type install struct {
 	*testing.T
+	release release
 	env     *clustertest.Env
 	tenants *clustertest.Tenants
 	name    string
@@ -45,14 +50,14 @@ type kind struct {
 	manifest string
 }
 
-func newInstall(t *testing.T, name, onLeave string, kinds ...kind) *install {
+func newInstall(t *testing.T, from release, name, onLeave string, kinds ...kind) *install {
 	env := clustertest.Shared(t)
-	in := &install{T: t, env: env, tenants: env.Tenants(t), name: name, kinds: kinds}
+	in := &install{T: t, release: from, env: env, tenants: env.Tenants(t), name: fmt.Sprint(name, "-", from.number), kinds: kinds}
 	in.helm(onLeave, kinds, nil)
 	return in
 }
 
-// helm installs or upgrades the released chart.
+// helm installs or upgrades the release's chart.
 func (in *install) helm(onLeave string, kinds, retired []kind) {
 	in.Helper()
 	manifests := func(kinds []kind) []map[string]any {
@@ -74,7 +79,7 @@ func (in *install) helm(onLeave string, kinds, retired []kind) {
 		"rbac": map[string]any{"retiredKinds": retiredKinds},
 	})
 	require.NoError(in, err)
-	output(in.T, command(in.T, "helm", "upgrade", "--install", in.name, released(in.T).path("deploy/helm/tenantry"),
+	output(in.T, command(in.T, "helm", "upgrade", "--install", in.name, in.release.path("deploy/helm/tenantry"),
 		"--namespace", in.name, "--create-namespace", "--values", writeFile(in.T, string(values)),
 		"--kubeconfig", in.kubeconfig(in.env.Cluster.AdminConfig())))
 
@@ -90,6 +95,17 @@ func (in *install) helm(onLeave string, kinds, retired []kind) {
 	}
 	in.config = nil
 	require.NoError(in, yaml.Unmarshal(text, &in.config))
+}
+
+// limitDeletes sets provision.maxDeletes for the daemons that start from now on.
+func (in *install) limitDeletes(n int) {
+	require.NoError(in, unstructured.SetNestedField(in.config, int64(n), "provision", "maxDeletes"))
+}
+
+func (in *install) configFile() string {
+	config, err := yaml.Marshal(in.config)
+	require.NoError(in, err)
+	return writeFile(in.T, string(config))
 }
 
 func (in *install) kubeconfig(config *rest.Config) string {
@@ -118,9 +134,24 @@ func (in *install) start(v tree) replica {
 	front := httptest.NewServer(proxy)
 	in.Cleanup(front.Close)
 
-	config, err := yaml.Marshal(in.config)
-	require.NoError(in, err)
-	return replica{v.run(in.T, in.env, "--config", writeFile(in.T, string(config)), "--kubeconfig", in.kubeconfig(&rest.Config{Host: front.URL})), recorder}
+	return replica{v.run(in.T, in.env, "--config", in.configFile(), "--kubeconfig", in.kubeconfig(&rest.Config{Host: front.URL})), recorder}
+}
+
+// takeOver starts this tree's daemon, and checks that it finds nothing to change for this many tenants.
+func (in *install) takeOver(tenants int) replica {
+	in.Helper()
+	now := in.start(today)
+	in.settle(now, tenants)
+	assert.Empty(in, in.writes(now), "writes after taking over")
+	assert.LessOrEqual(in, in.recordWrites(now), 1, "writes to the record after taking over")
+	return now
+}
+
+// stop also checks that the rights of the release's chart were enough.
+func (in *install) stop(r replica) {
+	in.Helper()
+	r.stop(in.T)
+	assert.Empty(in, r.Requests(apirecord.Status(http.StatusForbidden)))
 }
 
 // writes lists the replica's write requests, but for those to Leases and to the record.
@@ -182,13 +213,18 @@ func (in *install) settle(r replica, tenants int) {
 func (in *install) join(n int) []string {
 	in.Helper()
 	names := in.tenants.Create(in, n)
+	in.awaitConditions(names...)
+	return names
+}
+
+func (in *install) awaitConditions(names ...string) {
+	in.Helper()
 	for _, name := range names {
 		clustertest.Eventually(in, name+" has a true condition", func() bool {
 			conditions := in.conditions(name)[name]
 			return len(conditions) == 1 && conditions[0].Status == corev1.ConditionTrue
 		})
 	}
-	return names
 }
 
 func (in *install) conditions(names ...string) map[string][]corev1.NamespaceCondition {
@@ -199,6 +235,14 @@ func (in *install) conditions(names ...string) map[string][]corev1.NamespaceCond
 		all[name] = namespace.Status.Conditions
 	}
 	return all
+}
+
+// awaitObjects waits until these objects of a tenant, and no others, are the install's.
+func (in *install) awaitObjects(tenant string, keys ...string) {
+	in.Helper()
+	clustertest.EventuallyEqual(in, slices.Sorted(slices.Values(keys)), func() []string {
+		return slices.Sorted(maps.Keys(in.objects(",tenantry.io/tenant=" + tenant)))
+	})
 }
 
 // objects returns the install's objects, of all tenants or of those that match more selectors.

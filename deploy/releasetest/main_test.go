@@ -25,11 +25,37 @@ type tree string
 
 const today tree = "../.."
 
-func released(t *testing.T) tree {
+// released returns the folders that .ci/released has built, oldest first.
+func released(t *testing.T) []string {
 	t.Helper()
-	dir := os.Getenv("TENANTRY_RELEASED")
-	require.NotEmpty(t, dir, `TENANTRY_RELEASED is not set; run "make compat" or "make test-upgrade"`)
-	return tree(dir)
+	dirs := filepath.SplitList(os.Getenv("TENANTRY_RELEASED"))
+	require.NotEmpty(t, dirs, `TENANTRY_RELEASED is not set; run "make compat" or "make test-upgrade"`)
+	return dirs
+}
+
+func currentRelease(t *testing.T) tree {
+	t.Helper()
+	dirs := released(t)
+	return tree(dirs[len(dirs)-1])
+}
+
+// A release is a tree that users have run. The first has the number 1.
+type release struct {
+	tree
+	number int
+}
+
+// forReleasesSince runs a parallel subtest for the release of that number, and for each later one.
+func forReleasesSince(t *testing.T, first int, test func(*testing.T, release)) {
+	t.Helper()
+	dirs := released(t)
+	require.GreaterOrEqual(t, len(dirs), first, `TENANTRY_RELEASED lacks a release; run "make test-upgrade"`)
+	for number := first; number <= len(dirs); number++ {
+		t.Run(fmt.Sprint("release-", number), func(t *testing.T) {
+			t.Parallel()
+			test(t, release{tree(dirs[number-1]), number})
+		})
+	}
 }
 
 func (v tree) path(name string) string { return filepath.Join(string(v), name) }

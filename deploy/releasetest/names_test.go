@@ -17,7 +17,7 @@ import (
 // requireKept fails for each name that the release has and this tree lacks.
 func requireKept(t *testing.T, names func(tree) []string) {
 	t.Helper()
-	before := names(released(t))
+	before := names(currentRelease(t))
 	require.NotEmpty(t, before)
 	now := map[string]bool{}
 	for _, name := range names(today) {
@@ -87,6 +87,13 @@ func TestCompatOfConfigKeys(t *testing.T) {
 		require.NoError(t, yaml.Unmarshal([]byte(printed), &config), printed)
 		return settings(t, "", config)
 	})
+}
+
+func TestCompatOfExampleConfigs(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"examples/tenantry.yaml", "examples/platform-team/tenantry.yaml"} {
+		output(t, today.tenantry(t, "check", "--offline", "--config", currentRelease(t).path(name)))
+	}
 }
 
 var description = regexp.MustCompile(`fqName: "(\w+)".*variableLabels: (\{.*?\})`)

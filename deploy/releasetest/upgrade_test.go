@@ -2,7 +2,6 @@ package releasetest
 
 import (
 	"maps"
-	"net/http"
 	"slices"
 	"testing"
 
@@ -17,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/tenantry/tenantry/internal/testing/apirecord"
 	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
@@ -70,47 +68,46 @@ func TestUpgradeWritesNothingAndKeepsWorking(t *testing.T) {
 	for name, coordinated := range map[string]bool{"with-leases": true, "without-leases": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			in := newInstall(t, name, "delete", usual...)
-			start := func(v tree) replica {
-				if !coordinated {
-					delete(in.config, "coordination")
-				}
-				return in.start(v)
-			}
-			old := start(released(t))
-			tenants := in.join(8)
-			placement, conditions, objects := in.placement(old), in.conditions(tenants...), in.objects("")
-			require.Len(t, objects, len(tenants)*len(usual))
-			require.Len(t, placement, len(tenants))
-			require.NotEmpty(t, in.writes(old), "the proxy sees writes")
-			old.stop(t)
-
-			now := start(today)
-			in.settle(now, len(tenants))
-			assert.Empty(t, in.writes(now))
-			assert.LessOrEqual(t, in.recordWrites(now), 1)
-			assert.Equal(t, placement, in.placement(now))
-			assert.Equal(t, conditions, in.conditions(tenants...))
-			assert.Equal(t, objects, in.objects(""))
-
-			in.requireRepair(tenants[0])
-
-			in.tenants.Unlabel(t, tenants[1])
-			clustertest.EventuallyEqual(t, []string{"persistentvolumeclaims " + tenants[1] + "/data"}, func() []string {
-				return slices.Collect(maps.Keys(in.objects(",tenantry.io/tenant=" + tenants[1])))
-			})
-			now.stop(t)
-			assert.Empty(t, now.Requests(apirecord.Status(http.StatusForbidden)))
-
-			in.helm("delete", []kind{secret, account, policy, claim}, []kind{binding, deployment})
-			now = start(today)
-			clustertest.EventuallyEqual(t, 4*(len(tenants)-1)+1, func() int { return len(in.objects("")) })
-			for _, write := range in.writes(now) {
-				assert.Regexp(t, "^delete (clusterrolebindings|deployments) ", write)
-			}
-			now.stop(t)
+			forReleasesSince(t, 1, func(t *testing.T, from release) { writesNothingAndKeepsWorking(t, from, name, coordinated) })
 		})
 	}
+}
+
+func writesNothingAndKeepsWorking(t *testing.T, from release, name string, coordinated bool) {
+	in := newInstall(t, from, name, "delete", usual...)
+	coordinate := func() {
+		if !coordinated {
+			delete(in.config, "coordination")
+		}
+	}
+	coordinate()
+	old := in.start(from.tree)
+	tenants := in.join(8)
+	placement, conditions, objects := in.placement(old), in.conditions(tenants...), in.objects("")
+	require.Len(t, objects, len(tenants)*len(usual))
+	require.Len(t, placement, len(tenants))
+	require.NotEmpty(t, in.writes(old), "the proxy sees writes")
+	old.stop(t)
+
+	now := in.takeOver(len(tenants))
+	assert.Equal(t, placement, in.placement(now))
+	assert.Equal(t, conditions, in.conditions(tenants...))
+	assert.Equal(t, objects, in.objects(""))
+
+	in.requireRepair(tenants[0])
+
+	in.tenants.Unlabel(t, tenants[1])
+	in.awaitObjects(tenants[1], "persistentvolumeclaims "+tenants[1]+"/data")
+	in.stop(now)
+
+	in.helm("delete", []kind{secret, account, policy, claim}, []kind{binding, deployment})
+	coordinate()
+	now = in.start(today)
+	clustertest.EventuallyEqual(t, 4*(len(tenants)-1)+1, func() int { return len(in.objects("")) })
+	for _, write := range in.writes(now) {
+		assert.Regexp(t, "^delete (clusterrolebindings|deployments) ", write)
+	}
+	now.stop(t)
 }
 
 // requireRepair edits one object of a tenant and deletes another, and waits until both are back.
@@ -128,8 +125,8 @@ func (in *install) requireRepair(tenant string) {
 	})
 }
 
-// The release makes the Namespace the owner of every cluster-scoped object, so deleting it
-// would take volumes, CRDs and whatever is to be kept along.
+// Release 1 makes the Namespace the owner of every cluster-scoped object, so deleting it would
+// take volumes, CRDs and whatever is to be kept along. Later releases leave nothing to take off.
 func TestUpgradeTakesOnlyOurOwnerReferencesOffWhatMustStay(t *testing.T) {
 	t.Parallel()
 	for onLeave, freed := range map[string][]string{
@@ -138,39 +135,45 @@ func TestUpgradeTakesOnlyOurOwnerReferencesOffWhatMustStay(t *testing.T) {
 	} {
 		t.Run(onLeave, func(t *testing.T) {
 			t.Parallel()
-			in := newInstall(t, "owners-"+onLeave, onLeave, volume, definition, binding, secret)
-			old := in.start(released(t))
-			tenants := in.join(3)
-			old.stop(t)
-			theirs := in.addOwner(volume, "data-"+tenants[0])
-			conditions, before := in.conditions(tenants...), in.objects("")
-			require.Len(t, before, len(tenants)*len(in.kinds))
-
-			now := in.start(today)
-			in.settle(now, len(tenants))
-			after := in.objects("")
-			var writes []string
-			for key, want := range before {
-				require.Contains(t, after, key)
-				if !slices.Contains(freed, want.GetKind()) {
-					assert.Equal(t, want, after[key])
-					continue
-				}
-				writes = append(writes, "patch "+key)
-				require.NotEmpty(t, want.GetOwnerReferences(), key)
-				want.SetOwnerReferences(nil)
-				if want.GetName() == "data-"+tenants[0] {
-					want.SetOwnerReferences([]metav1.OwnerReference{theirs})
-				}
-				assert.Equal(t, content(want), content(after[key]), key)
-			}
-			assert.ElementsMatch(t, writes, in.writes(now))
-			assert.LessOrEqual(t, in.recordWrites(now), 1)
-			assert.Equal(t, conditions, in.conditions(tenants...))
-			now.stop(t)
-			assert.Empty(t, now.Requests(apirecord.Status(http.StatusForbidden)))
+			forReleasesSince(t, 1, func(t *testing.T, from release) { takesOwnerReferencesOff(t, from, onLeave, freed) })
 		})
 	}
+}
+
+func takesOwnerReferencesOff(t *testing.T, from release, onLeave string, freed []string) {
+	if from.number > 1 {
+		freed = nil
+	}
+	in := newInstall(t, from, "owners-"+onLeave, onLeave, volume, definition, binding, secret)
+	old := in.start(from.tree)
+	tenants := in.join(3)
+	old.stop(t)
+	theirs := in.addOwner(volume, "data-"+tenants[0])
+	conditions, before := in.conditions(tenants...), in.objects("")
+	require.Len(t, before, len(tenants)*len(in.kinds))
+
+	now := in.start(today)
+	in.settle(now, len(tenants))
+	after := in.objects("")
+	var writes []string
+	for key, want := range before {
+		require.Contains(t, after, key)
+		if !slices.Contains(freed, want.GetKind()) {
+			assert.Equal(t, want, after[key])
+			continue
+		}
+		writes = append(writes, "patch "+key)
+		require.NotEmpty(t, want.GetOwnerReferences(), key)
+		want.SetOwnerReferences(nil)
+		if want.GetName() == "data-"+tenants[0] {
+			want.SetOwnerReferences([]metav1.OwnerReference{theirs})
+		}
+		assert.Equal(t, content(want), content(after[key]), key)
+	}
+	assert.ElementsMatch(t, writes, in.writes(now))
+	assert.LessOrEqual(t, in.recordWrites(now), 1)
+	assert.Equal(t, conditions, in.conditions(tenants...))
+	in.stop(now)
 }
 
 // addOwner gives a cluster-scoped object a second owner, as another controller would.
@@ -196,8 +199,12 @@ func content(object *unstructured.Unstructured) map[string]any {
 
 func TestUpgradeSideBySideHasNoFight(t *testing.T) {
 	t.Parallel()
-	in := newInstall(t, "side-by-side", "delete", usual...)
-	old := in.start(released(t))
+	forReleasesSince(t, 1, sideBySide)
+}
+
+func sideBySide(t *testing.T, from release) {
+	in := newInstall(t, from, "side-by-side", "delete", usual...)
+	old := in.start(from.tree)
 	tenants := in.join(24) // enough that each replica gets some
 	placement, conditions, objects := in.placement(old), in.conditions(tenants...), in.objects("")
 	old.Reset()

@@ -1,4 +1,4 @@
-# Every key of the released config file, each with a value that is not its default.
+# Every key of the current release's config file, each with a value that is not its default.
 name: every-key
 selector: example.com/tenant=true
 namespaces: [team-a]
@@ -19,5 +19,7 @@ coordination:
 provision:
   onLeave: keep
   namespace: records
+  maxDeletes: 19
+  files: [manifest.yaml]
   objects:
     - {apiVersion: v1, kind: ServiceAccount, metadata: {name: builder}}

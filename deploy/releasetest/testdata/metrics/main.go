@@ -1,5 +1,6 @@
-// Command metrics prints the description of every metric that a manager and adoption register.
-// A scrape would leave out those that have no series yet. It must compile against the release too.
+// Command metrics prints the description of every metric that a manager, adoption and provisioning
+// register. A scrape would leave out those that have no series yet. It must compile against the
+// current release too.
 package main
 
 import (
@@ -13,6 +14,7 @@ import (
 
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/subscribers/adopt"
+	"github.com/tenantry/tenantry/subscribers/provision"
 )
 
 type printer struct{ prometheus.Registerer }
@@ -38,6 +40,9 @@ func main() {
 	}
 	pods := adopt.For(func(context.Context, tenantry.Tenant, *corev1.Pod) (bool, error) { return true, nil })
 	if _, err := adopt.Register(mgr, adopt.Options{Kinds: []adopt.Kind{pods}}); err != nil {
+		log.Fatal(err)
+	}
+	if err := provision.Register(mgr, provision.Options{Namespace: "records"}); err != nil {
 		log.Fatal(err)
 	}
 }
