@@ -42,7 +42,7 @@ help:
 	@echo 'make fission-load   compare that bundle with the stock one (LOADFLAGS="-tenants 500 -churn 0")'
 	@echo 'make test-ops       test the chart, dashboards, alerts and status page; see docs/contributing.md for its programs'
 	@echo "make test-tutorials run the tutorials' commands; needs kubectl"
-	@echo 'make test-upgrade   hand a cluster from each release's daemon to this one; needs helm'
+	@echo "make test-upgrade   hand a cluster from each release's daemon to this one; needs helm"
 	@echo "make compat         check that the current release's API, commands, flags, config keys, routes and metrics still exist"
 	@echo 'make smoke          run every benchmark and load scenario once at a small size, judging all but the costs'
 	@echo 'make vet            build and vet every module, and check that each is tidy'
