@@ -208,7 +208,7 @@ func TestRecreatesCountAgainstMaxDeletes(t *testing.T) {
 
 func TestReplicasShareMaxDeletes(t *testing.T) {
 	in := newInstall(t)
-	in.maxDeletes, in.coordinate = 5, true
+	in.maxDeletes, in.coordinate, in.force = 5, true, true // or it would be a mass departure
 	names := in.tenants.Create(t, 24)
 	first, second := in.start(account), in.start(account)
 	clustertest.Eventually(t, "each replica has its share", func() bool {

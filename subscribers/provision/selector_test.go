@@ -22,7 +22,7 @@ func TestDeletesAfterSetSelectorPassTheGate(t *testing.T) {
 	in.waitHas(false, accounts, names[0], "runner")
 
 	require.NoError(t, p.SetSelector(only(others)))
-	p.waitActive(others...).waitLog("6 of the 6 provisioned namespaces")
+	p.waitActive(others...).waitLog("7 of the 7 provisioned namespaces")
 	for _, ns := range names[1:] {
 		p.waitRemoved(ns)
 	}

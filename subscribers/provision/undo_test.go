@@ -48,10 +48,11 @@ func (in *install) previewOf(objects ...string) *provision.Report {
 	return report
 }
 
-// leftoverMarks lists what still ties an object to an install. A released one may have the kept label.
+// leftoverMarks lists what still ties an object to an install. A released one may have the kept label,
+// and if it is cluster-scoped the label that says whose it was.
 func leftoverMarks(obj *unstructured.Unstructured) (marks []string) {
 	for key := range obj.GetLabels() {
-		if strings.Contains(key, "tenantry.io/") && key != keptLabel && !strings.HasPrefix(key, "test.") {
+		if strings.Contains(key, "tenantry.io/") && key != keptLabel && !strings.HasPrefix(key, "test.") && (obj.GetNamespace() != "" || key != "tenantry.io/tenant") {
 			marks = append(marks, "label "+key)
 		}
 	}

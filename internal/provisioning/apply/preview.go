@@ -27,7 +27,7 @@ func (s *Snapshot) Preview(ctx context.Context, only ...string) (results []Resul
 		return nil, err
 	}
 	p := &pretender{config: s.server, listed: map[plan.Key]map[target]*plan.Live{}, rehearsed: map[string]error{}}
-	for _, name := range s.namespaces() {
+	for _, name := range s.namespaces(e.Inventory.Pending()) {
 		if len(only) > 0 && !slices.Contains(only, name) {
 			continue
 		}

@@ -80,12 +80,9 @@ func Look(ctx context.Context, c Config, also ...schema.GroupVersionKind) (s *Sn
 	return s, err
 }
 
-// namespaces returns the tenants, and the other namespaces that have objects of ours.
-func (s *Snapshot) namespaces() []string {
-	names := slices.AppendSeq(slices.Collect(maps.Keys(s.tenants)), maps.Keys(s.stored.Held))
-	for _, entry := range s.engine.Inventory.Entries() {
-		names = append(names, entry.Tenant)
-	}
+// namespaces returns the tenants, and the others that are held or counted.
+func (s *Snapshot) namespaces(counts map[string]int) []string {
+	names := slices.Concat(slices.Collect(maps.Keys(s.tenants)), slices.Collect(maps.Keys(s.stored.Held)), slices.Collect(maps.Keys(counts)))
 	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 

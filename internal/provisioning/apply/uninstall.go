@@ -36,7 +36,7 @@ func (s *Snapshot) Uninstall(ctx context.Context, deleteObjects bool) (results [
 	}
 	var group errgroup.Group
 	group.SetLimit(sweepWorkers)
-	names := s.namespaces()
+	names := s.namespaces(e.Inventory.Tally(func(*plan.Live) bool { return true }))
 	results = make([]Result, len(names))
 	for i, name := range names {
 		j, _ := s.job(ctx, name) // a kind that the server does not know has no objects

@@ -186,11 +186,14 @@ func (inv *Inventory) Gather(ctx context.Context, in *plan.Input, tenant plan.Te
 }
 
 // Pending counts, for each namespace of this process's shards, the objects that take a step once they are not wanted.
-func (inv *Inventory) Pending() map[string]int {
+func (inv *Inventory) Pending() map[string]int { return inv.Tally((*plan.Live).Pending) }
+
+// Tally counts any objects in the same way.
+func (inv *Inventory) Tally(counted func(*plan.Live) bool) map[string]int {
 	counts := map[string]int{}
 	for _, k := range inv.Kinds() {
 		if k.State(0).Err == nil {
-			k.tally(counts, (*plan.Live).Pending)
+			k.tally(counts, counted)
 		}
 	}
 	return counts

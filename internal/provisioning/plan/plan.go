@@ -138,7 +138,7 @@ func (p *Plan) update(in *Input, want *Want, live *Live) {
 	frozen := strings.Join(in.Lessons[want.Key].Frozen, ", ")
 	switch {
 	case err != nil:
-		p.problem(want.Key, Failing, "%w", err)
+		p.problem(want.Key, Flawed, "%w", err)
 	case step.Op == "":
 		p.Settled = append(p.Settled, want)
 	case frozen != "" && in.Veto(step) != "":

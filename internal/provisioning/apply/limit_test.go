@@ -1,0 +1,49 @@
+package apply
+
+import (
+	"errors"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestRequestsThatHangLeaveRoomForMoreUrgentOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, answer := newLimit(), make(chan struct{})
+		defer close(answer)
+		var sent, refused atomic.Int32
+		for u, inFlight := range []int32{retrying: 8, joining: 12, repairing: 16} {
+			for range 20 {
+				go func() {
+					if err := l.within(t.Context(), urgency(u), func() error { sent.Add(1); <-answer; return nil }); errors.Is(err, errBusy) {
+						refused.Add(1)
+					}
+				}()
+			}
+			synctest.Wait()
+			assert.Equal(t, inFlight, sent.Load())
+		}
+		time.Sleep(stuckAfter - time.Millisecond)
+		assert.Zero(t, refused.Load(), "a short stall fails nobody")
+		time.Sleep(time.Second)
+		assert.EqualValues(t, 60-16, refused.Load())
+	})
+}
+
+func TestSlowAnswersFailNobodyWhoWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, errs := newLimit(), make(chan error)
+		time.Sleep(time.Hour)
+		for range 100 {
+			go func() {
+				errs <- l.within(t.Context(), joining, func() error { time.Sleep(2 * time.Second); return nil })
+			}()
+		}
+		for range 100 {
+			assert.NoError(t, <-errs)
+		}
+	})
+}
