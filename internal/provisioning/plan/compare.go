@@ -121,7 +121,7 @@ func (in *Input) clearWay(step *Step, have *unstructured.Unstructured, o owners,
 		fields.Insert(x.path)
 	}
 	for _, e := range displaced {
-		step.Fields = append(step.Fields, e.path.String()[1:])
+		step.Fields, step.displaces = append(step.Fields, e.path.String()[1:]), true
 	}
 	if fields.Empty() || step.MergePatch != nil {
 		return

@@ -91,7 +91,7 @@ func (s Step) Foresee() (sure bool, refusal error) {
 		}
 	}
 	if len(faults) == 0 {
-		return tabled || s.MergePatch != nil, nil // a dry run cannot follow another
+		return tabled || s.displaces, nil // a dry run cannot follow another
 	}
 	return s.MergePatch != nil, apierrors.NewInvalid(s.Kind, s.Name, faults)
 }

@@ -36,6 +36,7 @@ type Step struct {
 	Reverts []Edit
 
 	strips     bool  // it takes our keys out
+	displaces  bool  // it clears what the server found to be in its way
 	drift      bool  // only somebody's edit makes it due
 	unfinished bool  // the result must be compared again
 	replaced   *Live // the object that a create takes the place of
