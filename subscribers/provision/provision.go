@@ -18,7 +18,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tenantry/tenantry"
@@ -105,7 +104,7 @@ func configure(mgr *tenantry.Manager, opts Options) (apply.Config, error) {
 	}
 	own, _ := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/namespace") // absent outside a cluster
 	return apply.Config{
-		Install: install, Host: host{mgr}, Server: server{extend.Feeds(mgr)}, REST: mgr.RESTConfig(), MaxDeletes: opts.MaxDeletes, Force: opts.ForceSweep, Now: time.Now,
+		Install: install, Host: host{mgr}, Server: server{extend.Feeds(mgr), extend.Feeds(mgr).Client}, REST: mgr.RESTConfig(), MaxDeletes: opts.MaxDeletes, Force: opts.ForceSweep, Now: time.Now,
 		Namespace: cmp.Or(opts.Namespace, cmp.Or(o.Coordination, &tenantry.Coordination{}).Namespace, strings.TrimSpace(string(own)), metav1.NamespaceDefault),
 	}, nil
 }
@@ -120,12 +119,7 @@ func (h host) Silence(superseded bool) {
 	extend.Silence(h.Manager, superseded && h.Options().Coordination == nil)
 }
 
-type server struct{ feeds *feed.Env }
-
-func (s server) Resolve(ctx context.Context, gvk schema.GroupVersionKind) (client.Resource, error) {
-	return s.feeds.Client.Resolve(ctx, gvk)
-}
-
-func (s server) List(ctx context.Context, query feed.Query, begin func() feed.Load) error {
-	return s.feeds.List(ctx, query, &feed.Retry{}, begin)
+type server struct {
+	*feed.Env
+	*client.Client
 }

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/tenantry/tenantry/internal/provisioning/manifest"
+	"github.com/tenantry/tenantry/internal/spelling"
 )
 
 // setter stores the value of one key.
@@ -112,7 +112,7 @@ func misplaced(prefix, key string, setters map[string]setter) string {
 	case key == "apiVersion" || key == "kind":
 		return `a manifest goes in the list under provision.objects, after "- "`
 	}
-	return manifest.Suggest(key, slices.Collect(maps.Keys(setters)))
+	return spelling.Suggest(key, slices.Collect(maps.Keys(setters)))
 }
 
 // scalar returns a value as it was typed, whatever type YAML would give it.

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
+	"github.com/tenantry/tenantry/internal/spelling"
 )
 
 // customResource is all that is known offline about a kind that is not built in.
@@ -161,7 +162,7 @@ func (r *reader) shapeOf(n *yaml.Node) (reflect.Type, error) {
 	}
 	for key, value := range pairs(n) {
 		for _, wanted := range []string{"apiVersion", "kind", "metadata"} {
-			if child(n, wanted) == nil && len(key.Value) < 16 && manifest.EditDistance(strings.ToLower(key.Value), strings.ToLower(wanted)) < 3 {
+			if child(n, wanted) == nil && len(key.Value) < 16 && spelling.Distance(strings.ToLower(key.Value), strings.ToLower(wanted)) < 3 {
 				return nil, r.errorf(key, "unknown field %s; did you mean %q?", showKey(n, key, value, ""), wanted)
 			}
 		}
@@ -180,7 +181,7 @@ func (r *reader) shapeOf(n *yaml.Node) (reflect.Type, error) {
 	if len(kinds) == 0 {
 		return nil, r.errorf(nearest(n, "apiVersion"), "unknown apiVersion %q; a custom resource's is its CRD's group and version, such as example.com/v1", gvk.GroupVersion())
 	}
-	return nil, r.errorf(nearest(n, "kind"), "%q has no kind %.60q; %s", gvk.GroupVersion(), gvk.Kind, manifest.Suggest(gvk.Kind, kinds))
+	return nil, r.errorf(nearest(n, "kind"), "%q has no kind %.60q; %s", gvk.GroupVersion(), gvk.Kind, spelling.Suggest(gvk.Kind, kinds))
 }
 
 // stableFirst puts v1 before v1beta1.

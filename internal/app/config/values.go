@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
+	"github.com/tenantry/tenantry/internal/spelling"
 )
 
 var (
@@ -152,7 +153,7 @@ func (r *reader) mapping(n *yaml.Node, shape reflect.Type, prefix string) (map[s
 		case !known && shape == customResource:
 			field = anyShape
 		case !known:
-			return nil, r.errorf(key, "unknown field %s; %s", showKey(n, key, node, prefix), manifest.Suggest(key.Value, slices.Collect(maps.Keys(fields))))
+			return nil, r.errorf(key, "unknown field %s; %s", showKey(n, key, node, prefix), spelling.Suggest(key.Value, slices.Collect(maps.Keys(fields))))
 		}
 		// A null field is absent, but a label or a data key without a value is still there.
 		if entry := shape.Kind() == reflect.Map && field.Kind() == reflect.String; isNull(node) && !entry {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -77,12 +79,8 @@ func (c *Client) Resolve(ctx context.Context, gvk schema.GroupVersionKind) (Reso
 func (c *Client) discover(ctx context.Context, gv schema.GroupVersion) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	var list metav1.APIResourceList
-	body, err := c.Do(ctx, Request{Path: groupPath(gv)})
-	if err == nil {
-		err = json.Unmarshal(body, &list)
-	}
-	if err != nil && !apierrors.IsNotFound(err) {
+	list, err := ask[metav1.APIResourceList](ctx, c, groupPath(gv))
+	if err != nil {
 		return err
 	}
 	d := &c.discovery
@@ -98,4 +96,36 @@ func (c *Client) discover(ctx context.Context, gv schema.GroupVersion) error {
 		}
 	}
 	return nil
+}
+
+// NotServed reports whether err says that a kind does not exist, and so has no objects.
+func NotServed(err error) bool { return meta.IsNoMatchError(err) || Code(err) == http.StatusNotFound }
+
+// Versions asks the server afresh in which versions it has a kind. It knows none in the core group.
+func (c *Client) Versions(ctx context.Context, kind schema.GroupKind) (versions []string, err error) {
+	if kind.Group == "" {
+		return nil, nil
+	}
+	group, err := ask[metav1.APIGroup](ctx, c, "/apis/"+kind.Group)
+	for _, version := range group.Versions {
+		list, err := ask[metav1.APIResourceList](ctx, c, "/apis/"+version.GroupVersion)
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Kind == kind.Kind }) {
+			versions = append(versions, version.Version)
+		}
+	}
+	return versions, err
+}
+
+// ask returns an empty answer for what the server does not have.
+func ask[T any](ctx context.Context, c *Client, path string) (answer T, err error) {
+	body, err := c.Do(ctx, Request{Path: path})
+	if err == nil {
+		err = json.Unmarshal(body, &answer)
+	} else if apierrors.IsNotFound(err) {
+		err = nil
+	}
+	return answer, err
 }

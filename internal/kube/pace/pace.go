@@ -1,4 +1,4 @@
-// Package pace slows down a write that somebody keeps undoing.
+// Package pace slows down a write that somebody keeps undoing, and limits the requests in flight.
 package pace
 
 import (

@@ -98,7 +98,7 @@ func New(c Config) (*Engine, error) {
 		byName: map[string]*member{}, sweeping: map[string]chan struct{}{}, left: map[string]time.Time{}, takenAt: map[int]uint64{},
 	}
 	inv := inventory.New(inventory.Config{
-		Install: c.Install, Server: c.Server, Client: objects, Log: log, Changed: all.noticed, ChangedAll: all.recheckAll,
+		Install: c.Install, Server: c.Server, Log: log, Changed: all.noticed, ChangedAll: all.recheckAll,
 		Owns: func(namespace string) bool { return c.Host.Standing(namespace).Owned },
 	})
 	r := &registrar{
@@ -109,7 +109,7 @@ func New(c Config) (*Engine, error) {
 	r.Optional = len(c.Install.Templates) == 0
 	return &Engine{
 		Inventory: inv, Retries: rate.NewLimiter(retryRate, retryBurst),
-		connection: &connection{install: o.Name, objects: objects, core: core, inventory: inv, log: log, now: c.Now, pacer: pace.New[target, plan.Fingerprint]()},
+		connection: &connection{install: o.Name, objects: objects, core: core, server: c.Server, inventory: inv, log: log, now: c.Now, pacer: pace.New[target, plan.Fingerprint]()},
 		host:       c.Host, record: r, gate: &gate{record: r, held: map[string]answer{}}, members: all, yielded: semaphore.NewWeighted(maxYielded), found: map[string]time.Time{},
 	}, nil
 }
@@ -119,7 +119,7 @@ func namespaces(ctx context.Context, c Config) ([]*metav1.PartialObjectMetadata,
 	if c.Host.Options().Selector == "" {
 		return nil, nil
 	}
-	return inventory.List(ctx, c.Server, feed.Query{Resource: client.Namespaces, Form: feed.Metadata}, func(o *wire.Object) (*metav1.PartialObjectMetadata, error) {
+	return feed.Collect(ctx, c.Server, feed.Query{Resource: client.Namespaces, Form: feed.Metadata}, func(o *wire.Object) (*metav1.PartialObjectMetadata, error) {
 		var ns metav1.PartialObjectMetadata
 		return &ns, wire.Unmarshal(o.Format, o.Raw, &ns)
 	})
@@ -291,7 +291,7 @@ func (e *Engine) settle(ctx context.Context, j job, w *writer) (*run, error) {
 	}
 	w.allowed = func(ctx context.Context) error {
 		if !current { // a recent answer will do for a new tenant, whose objects undo nobody's work, and for a retry, which must stay cheap
-			e.record.refresh(ctx, w.urgency != repairing)
+			e.record.refresh(ctx, w.urgency != pace.Repairing)
 			current = true
 		}
 		if err := e.record.standing(); err != nil {
@@ -300,7 +300,7 @@ func (e *Engine) settle(ctx context.Context, j job, w *writer) (*run, error) {
 		return j.confirm(ctx)
 	}
 	if in.Joining = len(in.Have) == 0; in.Joining {
-		w.urgency = joining
+		w.urgency = pace.Joining
 	}
 	e.retry(ctx, r, w, &j.troubles)
 	if v, unspent := r.verdict, len(r.credit); unspent > 0 && v.Approved+v.Counted > 0 {
@@ -319,13 +319,13 @@ func (e *Engine) settle(ctx context.Context, j job, w *writer) (*run, error) {
 func (e *Engine) retry(ctx context.Context, r *run, w *writer, troubles *policy.Troubles) {
 	probing := troubles.Probe(r.in, e.Retries.TokensAt(e.now()) > 0)
 	if probing {
-		w.urgency = retrying
+		w.urgency = pace.Retrying
 	}
 	r.settle(ctx)
 	if troubles.Note(r.in, r.Problems, e.now()) {
 		e.Retries.ReserveN(e.now(), min(w.sent, retryBurst))
 	} else if probing && r.stopped == nil && troubles.Rest(r.in) {
-		w.urgency = joining // or one kind that still hangs would take the others' time
+		w.urgency = pace.Joining // or one kind that still hangs would take the others' time
 		r.settle(ctx)
 		troubles.Note(r.in, r.Problems, e.now())
 	}

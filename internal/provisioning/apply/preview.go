@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/tenantry/tenantry/internal/kube/feed"
-	"github.com/tenantry/tenantry/internal/provisioning/inventory"
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 	"github.com/tenantry/tenantry/internal/provisioning/policy"
@@ -75,7 +74,7 @@ func (p *pretender) read(ctx context.Context, key plan.Key) (live *plan.Live, er
 		group.Name, at.tenant, query.Fields = "", "", ""
 	}
 	if p.listed[group] == nil {
-		all, err := inventory.List(ctx, p.config.Server, query, k.Observe)
+		all, err := feed.Collect(ctx, p.config.Server, query, k.Observe)
 		if err != nil {
 			return nil, err
 		}

@@ -33,7 +33,9 @@ func (*process) Resolve(_ context.Context, gvk schema.GroupVersionKind) (client.
 	return client.Resource{GroupVersionResource: gvk.GroupVersion().WithResource(strings.ToLower(gvk.Kind) + "s"), Namespaced: !manifest.ClusterScoped(gvk.GroupKind())}, nil
 }
 
-func (p *process) List(_ context.Context, query feed.Query, begin func() feed.Load) error {
+func (*process) Versions(context.Context, schema.GroupKind) ([]string, error) { return nil, nil }
+
+func (p *process) List(_ context.Context, query feed.Query, _ *feed.Retry, begin func() feed.Load) error {
 	var items []map[string]any
 	p.mu.Lock()
 	kind, selector, version := kindOf(query.Resource.Resource).GroupKind(), must(labels.Parse(query.Labels)), p.unique()
@@ -76,11 +78,9 @@ func (p *process) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func (p *process) serve(r *http.Request, body []byte) (answer any, err error) {
-	_, path, isObject := strings.Cut(r.URL.Path, "/v1/")
+	_, path, _ := strings.Cut(r.URL.Path, "/v1/")
 	parts := append(strings.Split(path, "/"), "")
 	switch {
-	case !isObject:
-		return nil, apierrors.NewNotFound(schema.GroupResource{}, r.URL.Path)
 	case len(parts) > 3 && parts[1] == home:
 		return p.serveRecord(r.Method, body)
 	case len(parts) > 3:

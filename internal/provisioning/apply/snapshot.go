@@ -61,6 +61,9 @@ func Look(ctx context.Context, c Config, also ...schema.GroupVersionKind) (s *Sn
 		}
 	}
 	s.engine.Inventory.Follow(r)
+	if err := s.engine.Inventory.Load(ctx, also...); err != nil {
+		return nil, err
+	}
 	all, err := namespaces(ctx, c)
 	listed := c.Host.Options().Namespaces
 	for _, ns := range all {
@@ -74,9 +77,6 @@ func Look(ctx context.Context, c Config, also ...schema.GroupVersionKind) (s *Sn
 		}
 	}
 	s.Tenants = len(s.tenants)
-	if err == nil {
-		err = s.engine.Inventory.Load(ctx, also...)
-	}
 	return s, err
 }
 

@@ -11,7 +11,6 @@ import (
 
 	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/internal/kube/feed"
-	"github.com/tenantry/tenantry/internal/provisioning/inventory"
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 	"github.com/tenantry/tenantry/internal/provisioning/policy"
@@ -28,7 +27,7 @@ func (s *Snapshot) Uninstall(ctx context.Context, deleteObjects bool) (results [
 	}
 	for _, k := range e.Inventory.Kinds() { // the views lack what was released
 		if state := k.State(0); state.Err == nil && !state.Patch {
-			kept, err := inventory.List(ctx, s.server.Server, feed.Query{Resource: k.Resource(), Labels: manifest.KeptLabel + "=" + e.install}, k.Observe)
+			kept, err := feed.Collect(ctx, s.server.Server, feed.Query{Resource: k.Resource(), Labels: manifest.KeptLabel + "=" + e.install}, k.Observe)
 			if k.Add(kept); err != nil {
 				return nil, "", err
 			}

@@ -28,20 +28,30 @@ import (
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
-// absent is a resourceVersion that no object has. The server ignores it when an apply
-// creates, and answers Conflict otherwise, which makes the apply a create-only write.
-const absent = "1"
+const (
+	// absent is a resourceVersion that no object has. The server ignores it when an apply
+	// creates, and answers Conflict otherwise, which makes the apply a create-only write.
+	absent = "1"
+	// A request that takes longer than slowAfter gives its worker to other tenants, as long as fewer than maxYielded have.
+	slowAfter  = 250 * time.Millisecond
+	maxYielded = 128
+	// hungAfter is just over a webhook's default timeout. A retry gets the whole time of its call.
+	hungAfter = 12 * time.Second
+)
+
+var errNoAnswer = errors.New("the server did not answer")
 
 // A connection is what all writers share.
 type connection struct {
 	install   string
 	objects   rest.Interface
 	core      typedcorev1.CoreV1Interface
+	server    inventory.Server
 	inventory *inventory.Inventory
 	log       logr.Logger
 	now       func() time.Time
 	pacer     *pace.Pacer[target, plan.Fingerprint]
-	limits    sync.Map // of *limit, by schema.GroupKind
+	limits    sync.Map // of *pace.Limit, by schema.GroupKind
 }
 
 type target struct {
@@ -53,7 +63,7 @@ type target struct {
 type writer struct {
 	*connection
 	tenant  string
-	urgency urgency
+	urgency pace.Urgency
 	allowed func(context.Context) error // is asked before each write
 	yield   func()                      // is called when a request is slow
 	sent    int
@@ -61,7 +71,7 @@ type writer struct {
 }
 
 func (c *connection) writer(tenant string) *writer {
-	return &writer{connection: c, tenant: tenant, urgency: repairing, allowed: func(context.Context) error { return nil }, yield: func() {}, hung: map[schema.GroupKind]error{}}
+	return &writer{connection: c, tenant: tenant, urgency: pace.Repairing, allowed: func(context.Context) error { return nil }, yield: func() {}, hung: map[schema.GroupKind]error{}}
 }
 
 // send makes one request, without letting it hold up other tenants or this one's other kinds.
@@ -76,7 +86,7 @@ func (w *writer) send(ctx context.Context, r *rest.Request, key plan.Key, name .
 	if resource.Namespaced {
 		namespace = w.tenant
 	}
-	if w.urgency != retrying {
+	if w.urgency != pace.Retrying {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, hungAfter)
 		defer cancel()
@@ -84,10 +94,10 @@ func (w *writer) send(ctx context.Context, r *rest.Request, key plan.Key, name .
 	defer time.AfterFunc(slowAfter, w.yield).Stop()
 	known, ok := w.limits.Load(key.Kind)
 	if !ok {
-		known, _ = w.limits.LoadOrStore(key.Kind, newLimit())
+		known, _ = w.limits.LoadOrStore(key.Kind, pace.NewLimit())
 	}
 	began := time.Now()
-	err = known.(*limit).within(ctx, w.urgency, func() error {
+	err = known.(*pace.Limit).Within(ctx, w.urgency, func() error {
 		w.sent++
 		result := r.AbsPath(append([]string{resource.Path(namespace)}, name...)...).Do(ctx)
 		raw, _ := result.Raw()
@@ -98,8 +108,8 @@ func (w *writer) send(ctx context.Context, r *rest.Request, key plan.Key, name .
 		}
 		return err
 	})
-	if code := client.Code(err); errors.Is(err, errBusy) || err != nil && time.Since(began) >= stuckAfter && (code == 0 || code >= http.StatusInternalServerError) {
-		w.hung[key.Kind] = errBusy
+	if code := client.Code(err); errors.Is(err, pace.ErrBusy) || err != nil && time.Since(began) >= pace.StuckAfter && (code == 0 || code >= http.StatusInternalServerError) {
+		w.hung[key.Kind] = pace.ErrBusy
 	}
 	return live, err
 }
@@ -230,7 +240,7 @@ func (w *writer) applyInServedVersion(ctx context.Context, base *plan.Live, step
 	if !slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool { return e.APIVersion != served }) {
 		return nil, refusal
 	}
-	versions, err := w.inventory.Kind(step.Key).Versions(ctx)
+	versions, err := w.server.Versions(ctx, step.Kind)
 	lost := false
 	for i, entry := range entries {
 		if _, version, _ := strings.Cut(entry.APIVersion, "/"); len(versions) > 0 && !slices.Contains(versions, version) {

@@ -11,7 +11,6 @@ import (
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/rest"
 
 	"github.com/tenantry/tenantry/internal/kube/client"
 	"github.com/tenantry/tenantry/internal/kube/feed"
@@ -21,17 +20,17 @@ import (
 	"github.com/tenantry/tenantry/leak"
 )
 
-// A Server finds and lists resources. List calls begin each time that it starts from the first object.
+// A Server finds and lists resources.
 type Server interface {
+	feed.Lister
 	Resolve(context.Context, schema.GroupVersionKind) (client.Resource, error)
-	List(ctx context.Context, query feed.Query, begin func() feed.Load) error
+	Versions(context.Context, schema.GroupKind) ([]string, error)
 }
 
 // Config sets up an Inventory. Every field is required.
 type Config struct {
 	Install *plan.Install
 	Server  Server
-	Client  rest.Interface
 	Log     logr.Logger
 	Owns    func(namespace string) bool // whether to hold its objects
 	// Changed is told of news for one namespace, or with "" for the sweep alone. ChangedAll is told of news for any.
@@ -100,12 +99,12 @@ func (inv *Inventory) Load(ctx context.Context, also ...schema.GroupVersionKind)
 	for i, k := range inv.Kinds() {
 		if err := k.loadOnce(ctx, inv.config.Server, k); i >= required && apierrors.IsForbidden(err) {
 			inv.Drop(k.State(0))
-		} else if err != nil && !NotServed(err) {
+		} else if err != nil && !client.NotServed(err) {
 			return err
 		}
 	}
 	for key, s := range inv.sources {
-		if err := s.loadOnce(ctx, inv.config.Server, s); err != nil && !NotServed(err) {
+		if err := s.loadOnce(ctx, inv.config.Server, s); err != nil && !client.NotServed(err) {
 			return fmt.Errorf("cannot read the source %s: %w", key.Name, err)
 		}
 	}
@@ -171,9 +170,9 @@ func (inv *Inventory) Gather(ctx context.Context, in *plan.Input, tenant plan.Te
 			catalog.Namespaced[k.key.Kind] = k.Resource().Namespaced
 			k.copyInto(in.Have, tenant.Name)
 		case !k.retired:
-			in.Blind[k.key.Kind] = NotServed(err)
+			in.Blind[k.key.Kind] = client.NotServed(err)
 			problems = append(problems, plan.Problem{Key: k.key, Severity: plan.Failing, Err: err})
-		case !NotServed(err):
+		case !client.NotServed(err):
 			problems = append(problems, plan.Problem{Key: k.key, Severity: plan.Flawed, Err: fmt.Errorf(
 				"%w; %s objects are no longer in the config but cannot be pruned: allow it, or remove the kind from ConfigMap %s", err, k.gvk.Kind, record)})
 		}
@@ -207,7 +206,7 @@ func (inv *Inventory) Count(ctx context.Context, bearable func(error) bool) (cou
 		if manifest.HoldsData(k.key.Kind) || k.retired && k.State(0).Err != nil {
 			continue
 		}
-		if err := k.count(ctx, counts); err != nil && !NotServed(err) {
+		if err := k.count(ctx, counts); err != nil && !client.NotServed(err) {
 			if partial = true; !bearable(err) {
 				return nil, false, err
 			}

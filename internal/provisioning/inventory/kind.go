@@ -3,15 +3,14 @@ package inventory
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
-	"slices"
 	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tenantry/tenantry/internal/kube/client"
 	"github.com/tenantry/tenantry/internal/kube/feed"
 	"github.com/tenantry/tenantry/internal/kube/wire"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
@@ -37,15 +36,15 @@ func (k *Kind) State(generation uint64) policy.Kind {
 	defer k.mu.Unlock()
 	return policy.Kind{
 		GVK: k.gvk, Patch: k.key.Patch, Retired: k.retired, Emptied: k.emptied.Load(),
-		Resolved: !k.resource.Empty(), Loaded: k.loadedAt >= generation, Err: k.err, Unserved: NotServed(k.err),
+		Resolved: !k.resource.Empty(), Loaded: k.loadedAt >= generation, Err: k.err, Unserved: client.NotServed(k.err),
 	}
 }
 
 // locate takes any version for a retired kind, since the recorded one may have gone.
 func (k *Kind) locate(ctx context.Context) (feed.Query, error) {
 	resource, err := k.config.Server.Resolve(ctx, k.gvk)
-	if k.retired && NotServed(err) {
-		versions, askErr := k.Versions(ctx)
+	if k.retired && client.NotServed(err) {
+		versions, askErr := k.config.Server.Versions(ctx, k.key.Kind)
 		if err = errors.Join(askErr, err); len(versions) > 0 {
 			resource, err = k.config.Server.Resolve(ctx, k.key.Kind.WithVersion(versions[0]))
 		}
@@ -58,35 +57,6 @@ func (k *Kind) name(resource schema.GroupResource) string {
 		return "provision/" + resource.String() + "/patched"
 	}
 	return "provision/" + resource.String()
-}
-
-// Versions asks the server afresh in which versions it has the kind.
-func (k *Kind) Versions(ctx context.Context) (versions []string, err error) {
-	if k.gvk.Group == "" {
-		return nil, nil
-	}
-	group, err := discover[metav1.APIGroup](ctx, k.config, k.gvk.Group)
-	if err != nil && !NotServed(err) {
-		return nil, err
-	}
-	for _, version := range group.Versions {
-		list, err := discover[metav1.APIResourceList](ctx, k.config, version.GroupVersion)
-		if err != nil {
-			return nil, err
-		}
-		if slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Kind == k.gvk.Kind }) {
-			versions = append(versions, version.Version)
-		}
-	}
-	return versions, nil
-}
-
-func discover[T any](ctx context.Context, c *Config, path string) (answer T, err error) {
-	raw, err := c.Client.Get().AbsPath("/apis", path).DoRaw(ctx)
-	if err == nil {
-		err = json.Unmarshal(raw, &answer)
-	}
-	return answer, err
 }
 
 // Observe reads any object of the kind.
@@ -132,7 +102,7 @@ func (k *Kind) Load() feed.Load {
 			objects.put(live)
 		}
 	}
-	return load{add, func(version string) {
+	return feed.LoadOf(add, func(version string) {
 		k.replace(objects, version)
 		var awaited bool
 		if k.update(func() { awaited, k.loadedAt = k.loadedAt == 0 && !k.retired, generation }); awaited {
@@ -140,7 +110,7 @@ func (k *Kind) Load() feed.Load {
 		} else { // comparing two loads would miss an object that was created and deleted between them
 			k.config.ChangedAll()
 		}
-	}}
+	})
 }
 
 // count adds, for each namespace of any shard, its objects that take a step once they are not wanted.
@@ -150,7 +120,7 @@ func (k *Kind) count(ctx context.Context, counts map[string]int) error {
 		return err
 	}
 	query.Form = feed.Metadata
-	tenants, err := List(ctx, k.config.Server, query, func(o *wire.Object) (tenant string, err error) {
+	tenants, err := feed.Collect(ctx, k.config.Server, query, func(o *wire.Object) (tenant string, err error) {
 		var obj metav1.PartialObjectMetadata
 		err = wire.Unmarshal(o.Format, o.Raw, &obj)
 		if live := plan.Describe(k.config.Install.Name, k.key, &obj.ObjectMeta); live.Ours && live.Pending() {

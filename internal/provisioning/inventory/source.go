@@ -77,5 +77,5 @@ func (s *source) Event(deleted bool, raw *wire.Object) {
 // Load implements feed.Sink.
 func (s *source) Load() feed.Load {
 	state := noSource
-	return load{func(raw *wire.Object) { state = s.decode(raw) }, func(string) { s.set(state) }}
+	return feed.LoadOf(func(raw *wire.Object) { state = s.decode(raw) }, func(string) { s.set(state) })
 }

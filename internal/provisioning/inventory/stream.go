@@ -4,23 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"sync"
-
-	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/internal/kube/client"
 	"github.com/tenantry/tenantry/internal/kube/feed"
-	"github.com/tenantry/tenantry/internal/kube/wire"
 	"github.com/tenantry/tenantry/internal/part"
 	"github.com/tenantry/tenantry/internal/provisioning/record"
 )
-
-// NotServed reports whether err says that a kind does not exist, and so has no objects.
-func NotServed(err error) bool {
-	return meta.IsNoMatchError(err) || client.Code(err) == http.StatusNotFound
-}
 
 // A stream is one list and watch, of a kind or of a source.
 type stream struct {
@@ -46,7 +37,7 @@ func (s *stream) run(ctx context.Context, feeds *feed.Env, sink feed.Sink) {
 			f.Run(ctx)
 			return
 		}
-		if NotServed(err) || failures >= record.Patience {
+		if client.NotServed(err) || failures >= record.Patience {
 			s.setErr(err)
 		}
 		if !dispatch.Sleep(ctx, dispatch.Backoff(failures)) {
@@ -60,7 +51,7 @@ func (s *stream) loadOnce(ctx context.Context, server Server, sink feed.Sink) er
 	query, err := s.query(ctx)
 	if err == nil {
 		s.update(func() { s.resource = query.Resource })
-		err = server.List(ctx, query, sink.Load)
+		err = server.List(ctx, query, &feed.Retry{}, sink.Load)
 	}
 	s.update(func() { s.err = err })
 	return err
@@ -123,29 +114,4 @@ func (s *stream) Resource() client.Resource {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.resource
-}
-
-// A load is a feed.Load made of two functions.
-type load struct {
-	add    func(*wire.Object)
-	commit func(version string)
-}
-
-func (l load) Add(o *wire.Object)    { l.add(o) }
-func (l load) Commit(version string) { l.commit(version) }
-
-// List returns what read makes of each object of a query.
-func List[T any](ctx context.Context, server Server, query feed.Query, read func(*wire.Object) (T, error)) (items []T, err error) {
-	var unread error
-	err = server.List(ctx, query, func() feed.Load {
-		items = nil
-		return load{commit: func(string) {}, add: func(o *wire.Object) {
-			if item, err := read(o); err == nil {
-				items = append(items, item)
-			} else {
-				unread = fmt.Errorf("cannot decode %s/%s: %w", o.Namespace, o.Name, err)
-			}
-		}}
-	})
-	return items, errors.Join(err, unread)
 }

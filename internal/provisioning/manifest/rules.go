@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tenantry/tenantry/internal/spelling"
 )
 
 // The annotations that steer the planner. Only KeepAnnotation is written to the cluster.
@@ -94,7 +96,7 @@ var keyParts = regexp.MustCompile(`^\s*(?:[^/]*\.)?([a-z]{7,9}?)(?:io|[.,_-](?:(
 func Meant(key string) string {
 	m := keyParts.FindStringSubmatch(strings.ToLower(key))
 	for _, rule := range ruleKeys {
-		if m != nil && EditDistance(m[1], "tenantry") <= len(m[1])/4 && EditDistance(prefix+m[2], rule) <= min(1+len(m[2])/6, 2) {
+		if m != nil && spelling.Distance(m[1], "tenantry") <= len(m[1])/4 && spelling.Distance(prefix+m[2], rule) <= min(1+len(m[2])/6, 2) {
 			return rule
 		}
 	}
@@ -112,7 +114,7 @@ func (t *Template) checkKey(path []string, key string, isKey bool) error {
 	case !steers && meant != "":
 		return &Error{path, fmt.Sprintf("this has no effect here; write %q in the manifest's own metadata.annotations", meant)}
 	case meant != "", steers && strings.HasPrefix(strings.ToLower(key), prefix):
-		return &Error{path, "unknown annotation; " + Suggest(cmp.Or(meant, key), slices.Clone(ruleKeys))}
+		return &Error{path, "unknown annotation; " + spelling.Suggest(cmp.Or(meant, key), ruleKeys)}
 	}
 	return nil
 }
@@ -165,7 +167,7 @@ func (t *Template) readWhen(value string) (err error) {
 func (t *Template) readMode(value string) error {
 	t.Mode = Mode(strings.ToLower(value))
 	if t.Mode != Exact && t.Mode != Patch {
-		return fmt.Errorf("%.60q is not a mode; %s", value, Suggest(value, []string{string(Exact), string(Patch)}))
+		return fmt.Errorf("%.60q is not a mode; %s", value, spelling.Suggest(value, []string{string(Exact), string(Patch)}))
 	}
 	return nil
 }

@@ -49,7 +49,7 @@ func (in *Input) compare(want *Want, live *Live) (step Step, err error) {
 	step = Step{Op: Update, Key: want.Key, Want: want, Live: live, Object: obj}
 	compared, sameConfig := toCompare(want, base, have, marks, o)
 	unwanted := unwantedFields(want, have, o)
-	switch drift := drifted(compared, have.Object, o); {
+	switch drift := o.differing(compared, have.Object, intact); {
 	case want.Patch && !live.Labelled:
 		step.Reason = "it lacks our fields"
 	case !live.Ours, o.ours.Empty() && !live.Kept:
@@ -154,7 +154,10 @@ func (s Step) Sequel(install string, result *Live) []byte {
 
 // toCompare returns the fields that are checked for drift, and whether they are what was last applied.
 func toCompare(want *Want, base, have *unstructured.Unstructured, marks Marks, o owners) (fields map[string]any, sameConfig bool) {
-	fields, digest := withoutEntries(want, base), have.GetAnnotations()[marks.digest]
+	fields, digest := base.Object, have.GetAnnotations()[marks.digest]
+	if mergesEntries(want) {
+		fields = edited(fields, Edit{path: pathOf(pullSecrets)})
+	}
 	if want.Kind == manifest.Secret && digest == want.oldDigest {
 		return edited(fields, Edit{pathOf("metadata", "annotations", marks.digest), digest}), true
 	}
@@ -197,15 +200,9 @@ func unwantedFields(want *Want, have *unstructured.Unstructured, o owners) (unwa
 		case !x.ours && !x.theirs, slices.ContainsFunc(spared, func(field string) bool { return manifest.Within(x.name, field) }):
 		case slices.ContainsFunc(spared, around), !exact && slices.ContainsFunc(denying[want.Kind], around):
 			queue = append(queue, x.extras(nil)...)
-		case exact, slices.Contains(denying[want.Kind], x.name) && !isEmpty(x.value):
+		case exact, slices.Contains(denying[want.Kind], x.name) && !equal(x.value, []any{}) && !equal(x.value, map[string]any{}):
 			unwanted = append(unwanted, x)
 		}
 	}
 	return unwanted
-}
-
-func isEmpty(value any) bool {
-	fields, isMap := value.(map[string]any)
-	items, isList := value.([]any)
-	return value == nil || isMap && len(fields) == 0 || isList && len(items) == 0
 }

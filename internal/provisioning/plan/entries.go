@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -15,7 +14,7 @@ import (
 const pullSecrets = "imagePullSecrets"
 
 func mergesEntries(want *Want) bool {
-	return want.Kind == manifest.ServiceAccount && want.Template.Mode != manifest.Exact && !ignored(want, pullSecrets)
+	return want.Kind == manifest.ServiceAccount && want.Template.Mode != manifest.Exact && !slices.Contains(want.Template.Ignore, pullSecrets)
 }
 
 // mergeEntries returns base with the entries of others, and whether have lacks one of ours. have is empty for a create.
@@ -58,21 +57,10 @@ func ourEntries(have *unstructured.Unstructured, marks Marks, o owners) (names [
 	return nil, tracked
 }
 
-// withoutEntries returns the fields that are compared as the server sees them.
-func withoutEntries(want *Want, base *unstructured.Unstructured) map[string]any {
-	if !mergesEntries(want) {
-		return base.Object
-	}
-	fields := maps.Clone(base.Object)
-	delete(fields, pullSecrets)
-	return fields
-}
-
 func entryNames(account *unstructured.Unstructured) (names []string) {
 	entries, _ := account.Object[pullSecrets].([]any)
 	for _, entry := range entries {
-		fields, _ := entry.(map[string]any)
-		name, _ := fields["name"].(string)
+		name, _ := get(entry, pathOf("name")).(string)
 		names = append(names, name)
 	}
 	return names

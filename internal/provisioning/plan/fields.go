@@ -96,11 +96,32 @@ func child(node any, element fieldpath.PathElement) (inner any, index int) {
 	}
 	items, _ := node.([]any)
 	for i, item := range items {
-		if hasKey(item, element) || element.Value != nil && value.Equals(value.NewValueInterface(item), *element.Value) {
+		// An item may lack part of the key, which the server then defaults.
+		keyed := element.Key != nil && !slices.ContainsFunc(*element.Key, func(key value.Field) bool {
+			v := keyOf(item, key.Name)
+			return v != nil && !value.Equals(value.NewValueInterface(v), key.Value)
+		})
+		if keyed || element.Value != nil && value.Equals(value.NewValueInterface(item), *element.Value) {
 			return item, i
 		}
 	}
 	return nil, -1
+}
+
+func keyOf(item any, name string) any {
+	if v := get(item, pathOf(name)); v != nil || name != "protocol" {
+		return v
+	}
+	return "TCP"
+}
+
+// find is child for an element that may lack part of its key. It also returns the whole one.
+func (o owners) find(node any, element fieldpath.PathElement) (fieldpath.PathElement, any) {
+	inner, index := child(node, element)
+	if index >= 0 {
+		element, _ = o.elementOf(inner)
+	}
+	return element, inner
 }
 
 // parts yields a map's fields, except those that are the key of the item at which it is. It
@@ -131,7 +152,7 @@ func (o owners) elementOf(item any) (element fieldpath.PathElement, known bool) 
 	}
 	var key value.FieldList
 	for _, field := range *samples[0].Key {
-		if v := get(item, pathOf(field.Name)); v != nil {
+		if v := keyOf(item, field.Name); v != nil {
 			key = append(key, value.Field{Name: field.Name, Value: value.NewValueInterface(v)})
 		}
 	}

@@ -1,10 +1,7 @@
 package plan
 
 import (
-	"slices"
-
 	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
@@ -15,9 +12,6 @@ func withIgnored(want *Want, live map[string]any, o owners) map[string]any {
 		return want.Object.Object
 	}
 	fields := runtime.DeepCopyJSON(want.Object.Object)
-	if o.ours == nil {
-		o = ownersOf(nil, "")
-	}
 	for _, path := range want.Template.Ignore {
 		leave(fields, live, path, o)
 	}
@@ -37,27 +31,16 @@ func leave(want, live map[string]any, path string, o owners) {
 			liveFields, _ := live[key].(map[string]any)
 			leave(inner, liveFields, rest, o.below(named(key)))
 		case inner != nil:
-			items, _ := live[key].([]any)
-			element, item := counterpart(inner, index, items, o.below(named(key)))
-			if item != nil || live == nil { // a new item is created whole
-				leave(inner, item, rest, o.below(named(key)).below(element))
+			// An item is found by its key, or in an atomic list by its place.
+			list := o.below(named(key))
+			element, keyed := list.elementOf(inner)
+			element, item := list.find(live[key], element)
+			if items, _ := live[key].([]any); !keyed && index < len(items) {
+				item = items[index]
+			}
+			if fields, _ := item.(map[string]any); fields != nil || live == nil { // a new item is created whole
+				leave(inner, fields, rest, list.below(element))
 			}
 		}
 	}
-}
-
-// counterpart finds a wanted item in a live list: by its key, or in an atomic list by its place.
-func counterpart(want map[string]any, index int, live []any, o owners) (fieldpath.PathElement, map[string]any) {
-	if element, item := findItem(want, live, o); item != nil {
-		return element, item
-	}
-	var item map[string]any
-	if !o.granular() && index < len(live) {
-		item, _ = live[index].(map[string]any)
-	}
-	return fieldpath.PathElement{Index: &index}, item
-}
-
-func ignored(want *Want, path string) bool {
-	return slices.ContainsFunc(want.Template.Ignore, func(field string) bool { return manifest.Within(path, field) })
 }

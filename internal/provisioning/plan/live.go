@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -71,10 +70,7 @@ func Observe(install string, key Key, raw []byte) (*Live, error) {
 	l := Describe(install, key, &obj.ObjectMeta)
 	l.raw = raw
 	if kind == manifest.StatefulSet {
-		var set appsv1.StatefulSet
-		err := kjson.Unmarshal(raw, &set)
-		policy := set.Spec.PersistentVolumeClaimRetentionPolicy
-		l.HoldsData = err != nil || policy != nil && policy.WhenDeleted == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
+		l.HoldsData = get(l.Body().Object, pathOf("spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")) == "Delete"
 	}
 	if l.Shared && holdsKeys(kind) {
 		o := ownersOf(slices.DeleteFunc(obj.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == install && !isOurs(e, install) }), install)

@@ -174,7 +174,7 @@ func (i *Install) mark(w *Want, tenant Tenant, namespaced bool) {
 // sign adds the digest, which shows when the config has changed, even by dropping a field. It
 // leaves out what is ignored, and a Secret's values, which are compared themselves.
 func (i *Install) sign(w *Want) {
-	kept := withIgnored(w, nil, owners{})
+	kept := withIgnored(w, nil, ownersOf(nil, ""))
 	whole := fingerprint(kept)
 	digest := whole
 	if w.Kind == manifest.Secret {

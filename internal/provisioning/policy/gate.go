@@ -31,7 +31,7 @@ const (
 type Gate struct {
 	Config    Config
 	Manifests []string // their IDs
-	Force     bool     // neither an empty config nor a mass departure is a mistake
+	Force     bool     // an empty config, a mass departure and a lost record are no mistakes
 }
 
 // NewGate returns the gate of one config.
@@ -89,8 +89,8 @@ var guards = []struct {
 		func(h hearing) bool { return h.held == OverBudget }},
 	{MassDeparture, ", which looks like a mistake in the labels, the selector or the list" + force,
 		func(h hearing) bool { return h.Left && !h.Force && (h.held == MassDeparture || h.massive) }},
-	{LostRecord, "the record was lost, and may have held them" + approve, func(h hearing) bool {
-		return (h.limited || !h.Force) && (h.held == LostRecord || !h.record.LostUntil.IsZero() && (h.Unseen || !h.Left))
+	{LostRecord, "the record was lost, and may have held them" + force, func(h hearing) bool {
+		return !h.Force && (h.held == LostRecord || !h.record.LostUntil.IsZero() && (h.Unseen || !h.Left))
 	}},
 	{NoObjects, "the config lists no objects at all" + force,
 		func(h hearing) bool { return len(h.Manifests) == 0 && !h.Force }},
@@ -98,7 +98,7 @@ var guards = []struct {
 		func(h hearing) bool { return h.limited && !h.Free && h.record.Volatile }},
 	{OverBudget, "",
 		func(h hearing) bool {
-			return h.limited && !h.Free && (h.record.holds(OverBudget) || h.record.holds(LostRecord))
+			return h.limited && !h.Free && (h.record.holds(OverBudget) || !h.Force && h.record.holds(LostRecord))
 		}},
 }
 

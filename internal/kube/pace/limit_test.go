@@ -1,4 +1,4 @@
-package apply
+package pace
 
 import (
 	"errors"
@@ -12,13 +12,13 @@ import (
 
 func TestRequestsThatHangLeaveRoomForMoreUrgentOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, answer := newLimit(), make(chan struct{})
+		l, answer := NewLimit(), make(chan struct{})
 		defer close(answer)
 		var sent, refused atomic.Int32
-		for u, inFlight := range []int32{retrying: 8, joining: 12, repairing: 16} {
+		for u, inFlight := range []int32{Retrying: 8, Joining: 12, Repairing: 16} {
 			for range 20 {
 				go func() {
-					if err := l.within(t.Context(), urgency(u), func() error { sent.Add(1); <-answer; return nil }); errors.Is(err, errBusy) {
+					if err := l.Within(t.Context(), Urgency(u), func() error { sent.Add(1); <-answer; return nil }); errors.Is(err, ErrBusy) {
 						refused.Add(1)
 					}
 				}()
@@ -26,7 +26,7 @@ func TestRequestsThatHangLeaveRoomForMoreUrgentOnes(t *testing.T) {
 			synctest.Wait()
 			assert.Equal(t, inFlight, sent.Load())
 		}
-		time.Sleep(stuckAfter - time.Millisecond)
+		time.Sleep(StuckAfter - time.Millisecond)
 		assert.Zero(t, refused.Load(), "a short stall fails nobody")
 		time.Sleep(time.Second)
 		assert.EqualValues(t, 60-16, refused.Load())
@@ -35,11 +35,11 @@ func TestRequestsThatHangLeaveRoomForMoreUrgentOnes(t *testing.T) {
 
 func TestSlowAnswersFailNobodyWhoWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, errs := newLimit(), make(chan error)
+		l, errs := NewLimit(), make(chan error)
 		time.Sleep(time.Hour)
 		for range 100 {
 			go func() {
-				errs <- l.within(t.Context(), joining, func() error { time.Sleep(2 * time.Second); return nil })
+				errs <- l.Within(t.Context(), Joining, func() error { time.Sleep(2 * time.Second); return nil })
 			}()
 		}
 		for range 100 {

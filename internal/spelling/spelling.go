@@ -1,4 +1,5 @@
-package manifest
+// Package spelling finds the word that somebody meant to type.
+package spelling
 
 import (
 	"fmt"
@@ -8,13 +9,13 @@ import (
 
 // Suggest names the known word that is closest to a mistyped one, or else the first few.
 func Suggest(word string, known []string) string {
-	slices.Sort(known)
+	known = slices.Sorted(slices.Values(known))
 	best, least := "", min(len(word)/3+2, 4)
 	for _, candidate := range known {
 		if len(word) > len(candidate)+least {
 			continue
 		}
-		if d := EditDistance(strings.ToLower(word), strings.ToLower(candidate)); d < least {
+		if d := Distance(strings.ToLower(word), strings.ToLower(candidate)); d < least {
 			best, least = candidate, d
 		}
 	}
@@ -28,8 +29,8 @@ func Suggest(word string, known []string) string {
 	return "expected one of " + strings.Join(known, ", ")
 }
 
-// EditDistance counts the bytes to add, drop, change or swap with the next to turn a into b.
-func EditDistance(a, b string) int {
+// Distance counts the bytes to add, drop, change or swap with the next to turn a into b.
+func Distance(a, b string) int {
 	older, last, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j
