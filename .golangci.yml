@@ -76,6 +76,7 @@ linters:
             - github.com/tenantry/tenantry/statuspage
             - github.com/tenantry/tenantry/subscribers
             - github.com/tenantry/tenantry/internal/provisioning
+            - github.com/tenantry/tenantry/internal/spelling
             - github.com/tenantry/tenantry$
             - github.com/tenantry/tenantry/internal/extend
             - github.com/tenantry/tenantry/informers
@@ -100,6 +101,7 @@ linters:
           allow:
             - github.com/tenantry/tenantry/subscribers
             - github.com/tenantry/tenantry/internal/provisioning
+            - github.com/tenantry/tenantry/internal/spelling
             - github.com/tenantry/tenantry$
             - github.com/tenantry/tenantry/internal/extend
             - github.com/tenantry/tenantry/informers
@@ -121,6 +123,7 @@ linters:
           deny: *layers
           allow:
             - github.com/tenantry/tenantry/internal/provisioning
+            - github.com/tenantry/tenantry/internal/spelling
             - github.com/tenantry/tenantry$
             - github.com/tenantry/tenantry/internal/extend
             - github.com/tenantry/tenantry/informers
@@ -142,6 +145,7 @@ linters:
           deny: *layers
           allow:
             - github.com/tenantry/tenantry/internal/provisioning
+            - github.com/tenantry/tenantry/internal/spelling
             - github.com/tenantry/tenantry$
             - github.com/tenantry/tenantry/internal/extend
             - github.com/tenantry/tenantry/informers
@@ -252,6 +256,7 @@ linters:
             - "!$test"
             - "${config-path}/internal/part/**"
             - "${config-path}/internal/metrics/**"
+            - "${config-path}/internal/spelling/**"
           deny: *layers
         test-support:
           list-mode: lax
@@ -292,6 +297,7 @@ linters:
             - "!${config-path}/leak/**"
             - "!${config-path}/internal/part/**"
             - "!${config-path}/internal/metrics/**"
+            - "!${config-path}/internal/spelling/**"
             - "!${config-path}/internal/testing/**"
             - "!${config-path}/internal/localcluster/**"
           deny:
@@ -306,6 +312,48 @@ linters:
             - "${config-path}/subscribers/tenantcache/**"
           deny:
             - {pkg: github.com/tenantry/tenantry/internal, desc: this subscriber is written on the public API alone}
+        provisioning-manifest:
+          list-mode: lax
+          files: ["!$test", "${config-path}/internal/provisioning/manifest/**"]
+          deny:
+            - {pkg: github.com/tenantry/tenantry/internal/provisioning, desc: each part imports only those before it}
+            - {pkg: github.com/tenantry/tenantry/internal/kube, desc: it is pure}
+        provisioning-plan:
+          list-mode: lax
+          files: ["!$test", "${config-path}/internal/provisioning/plan/**"]
+          deny:
+            - {pkg: github.com/tenantry/tenantry/internal/provisioning, desc: each part imports only those before it}
+            - {pkg: github.com/tenantry/tenantry/internal/kube, desc: it is pure}
+          allow:
+            - github.com/tenantry/tenantry/internal/provisioning/manifest
+        provisioning-policy:
+          list-mode: lax
+          files: ["!$test", "${config-path}/internal/provisioning/policy/**"]
+          deny:
+            - {pkg: github.com/tenantry/tenantry/internal/provisioning, desc: each part imports only those before it}
+            - {pkg: github.com/tenantry/tenantry/internal/kube, desc: it is pure}
+          allow:
+            - github.com/tenantry/tenantry/internal/provisioning/manifest
+            - github.com/tenantry/tenantry/internal/provisioning/plan
+        provisioning-record:
+          list-mode: lax
+          files: ["!$test", "${config-path}/internal/provisioning/record/**"]
+          deny:
+            - {pkg: github.com/tenantry/tenantry/internal/provisioning, desc: each part imports only those before it}
+          allow:
+            - github.com/tenantry/tenantry/internal/provisioning/manifest
+            - github.com/tenantry/tenantry/internal/provisioning/plan
+            - github.com/tenantry/tenantry/internal/provisioning/policy
+        provisioning-inventory:
+          list-mode: lax
+          files: ["!$test", "${config-path}/internal/provisioning/inventory/**"]
+          deny:
+            - {pkg: github.com/tenantry/tenantry/internal/provisioning, desc: each part imports only those before it}
+          allow:
+            - github.com/tenantry/tenantry/internal/provisioning/manifest
+            - github.com/tenantry/tenantry/internal/provisioning/plan
+            - github.com/tenantry/tenantry/internal/provisioning/policy
+            - github.com/tenantry/tenantry/internal/provisioning/record
         beside-namespaces:
           list-mode: lax
           files:

@@ -41,6 +41,6 @@ then goes on where it stopped.`,
 		},
 	}
 	s.addFlags(cmd)
-	cmd.Flags().BoolVar(&deleteObjects, "delete-objects", false, "also delete the objects and undo the patches, whatever maxDeletes says; storage and what is kept stay")
+	cmd.Flags().BoolVar(&deleteObjects, "delete-objects", false, "also delete the objects and undo the patches, whatever maxDeletes says; storage and what was adopted or kept stay")
 	return cmd
 }
