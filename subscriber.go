@@ -37,7 +37,7 @@ type Subscriber struct {
 	// AlwaysRemove calls Remove even if the tenant left before Add was tried, for a
 	// subscriber that cleans up what an earlier process made.
 	AlwaysRemove bool
-	// Annotations names those of a Namespace whose change also causes a Resync.
+	// Annotations names those of a Namespace whose change also causes a Resync, or has [AnyAnnotation].
 	Annotations []string
 	// Acquired is called each time this process takes a shard, before any call for that
 	// shard's tenants. It must not block.
@@ -132,6 +132,9 @@ func (m *Manager) Subscribe(s Subscriber) error {
 	}
 	return m.parts.Add(p)
 }
+
+// AnyAnnotation stands for all of them in Subscriber.Annotations.
+const AnyAnnotation = part.AnyAnnotation
 
 // Unsubscribe ends a subscription, without waiting. Each of its tenants gets one try at Remove,
 // with the reason Shutdown. It fails if another subscriber is After this one.

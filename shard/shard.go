@@ -70,7 +70,9 @@ func (s *shard) want(ns *Namespace) {
 		m.ns = ns
 		for _, p := range m.parts {
 			p.permanent = false
-			if slices.ContainsFunc(p.Annotations, func(key string) bool { return !sameEntry(before, ns.AnnotationValues, key) }) {
+			if slices.ContainsFunc(p.Annotations, func(key string) bool {
+				return !sameEntry(before, ns.AnnotationValues, key) || key == part.AnyAnnotation && !maps.Equal(before, ns.AnnotationValues)
+			}) {
 				p.askResync(time.Now())
 			}
 		}

@@ -107,3 +107,6 @@ type Health struct {
 	Forbidden int    // 403 alone, in a row
 	Waiting   string // something outside the process that it waits for
 }
+
+// AnyAnnotation stands for all of them in Part.Annotations.
+const AnyAnnotation = "*"

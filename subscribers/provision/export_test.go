@@ -8,9 +8,9 @@ import (
 
 // RegisterWithBudgetSpent is Register for a process in which other tenants take the whole retry budget.
 func RegisterWithBudgetSpent(mgr *tenantry.Manager, opts Options) error {
-	engine, err := register(mgr, opts)
+	p, err := start(mgr, opts, false)
 	if err == nil {
-		engine.Retries = rate.NewLimiter(0, 0)
+		p.current.Load().Retries = rate.NewLimiter(0, 0)
 	}
 	return err
 }

@@ -100,7 +100,7 @@ func look(ctx context.Context, config *rest.Config, manager tenantry.Options, op
 		return nil, err
 	}
 	defer extend.Feeds(mgr).Client.Close()
-	c, err := configure(mgr, opts)
+	c, err := configure(mgr, opts, mgr.Options().Selector, mgr.Options().Namespaces)
 	if err != nil {
 		return nil, err
 	}

@@ -8,14 +8,12 @@ package provision
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -53,44 +51,11 @@ type Options struct {
 // Register subscribes provisioning to mgr, ahead of the caches. mgr needs an explicit
 // Options.Name, which identifies the objects as its own from one process to the next.
 func Register(mgr *tenantry.Manager, opts Options) error {
-	_, err := register(mgr, opts)
+	_, err := start(mgr, opts, false)
 	return err
 }
 
-func register(mgr *tenantry.Manager, opts Options) (*apply.Engine, error) {
-	config, err := configure(mgr, opts)
-	if err != nil {
-		return nil, err
-	}
-	engine, err := apply.New(config)
-	if err != nil {
-		return nil, fmt.Errorf("provision: %w", err)
-	}
-	err = mgr.Subscribe(tenantry.Subscriber{
-		Name: Name, BeforeCaches: true, Add: engine.Ensure, Resync: engine.Ensure, Remove: engine.Remove,
-		AlwaysRemove: true, Acquired: engine.Took, Annotations: config.Install.Annotations(),
-	})
-	if err != nil {
-		return nil, err
-	}
-	o := mgr.Options()
-	if o.Registerer != nil {
-		held := prometheus.GaugeOpts{Name: "tenantry_provision_held_deletions", Help: "Deletions in this replica's shards that wait for approval."}
-		if err := o.Registerer.Register(prometheus.NewGaugeFunc(held, func() float64 { return float64(engine.Held()) })); err != nil {
-			return nil, fmt.Errorf("provision: cannot register metrics: %w", err)
-		}
-	}
-	for _, t := range config.Install.Templates {
-		for _, warning := range t.Warnings {
-			o.Logger.WithName(Name).Info("Check a manifest", "object", t.String(), "warning", warning.Error())
-		}
-	}
-	extend.Ledger(mgr).Open(engine.Inventory.Entries)
-	mgr.Go(func(ctx context.Context) { engine.Run(ctx, extend.Feeds(mgr)) })
-	return engine, nil
-}
-
-func configure(mgr *tenantry.Manager, opts Options) (apply.Config, error) {
+func configure(mgr *tenantry.Manager, opts Options, selector string, listed []string) (apply.Config, error) {
 	o := mgr.Options()
 	if !extend.Named(mgr) {
 		return apply.Config{}, errors.New("provisioning needs an explicit Options.Name, since installs of one name prune each other's objects")
@@ -98,26 +63,32 @@ func configure(mgr *tenantry.Manager, opts Options) (apply.Config, error) {
 	if faults := validation.IsDNS1123Label(opts.Namespace); opts.Namespace != "" && len(faults) > 0 {
 		return apply.Config{}, fmt.Errorf("provision: Namespace %q: %s", opts.Namespace, faults[0])
 	}
-	install, err := plan.Compile(o.Name, o.Selector, opts.Objects, opts.KeepOnLeave)
+	install, err := plan.Compile(o.Name, selector, opts.Objects, opts.KeepOnLeave)
 	if err != nil {
 		return apply.Config{}, fmt.Errorf("provision: %w", err)
 	}
 	own, _ := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/namespace") // absent outside a cluster
 	return apply.Config{
-		Install: install, Host: host{mgr}, Server: server{extend.Feeds(mgr), extend.Feeds(mgr).Client}, REST: mgr.RESTConfig(), MaxDeletes: opts.MaxDeletes, Force: opts.ForceSweep, Now: time.Now,
+		Install: install, Host: host{mgr, listed}, Server: server{extend.Feeds(mgr), extend.Feeds(mgr).Client}, REST: mgr.RESTConfig(), MaxDeletes: opts.MaxDeletes, Force: opts.ForceSweep, Now: time.Now,
 		Namespace: cmp.Or(opts.Namespace, cmp.Or(o.Coordination, &tenantry.Coordination{}).Namespace, strings.TrimSpace(string(own)), metav1.NamespaceDefault),
 	}, nil
 }
 
-type host struct{ *tenantry.Manager }
+type host struct {
+	*tenantry.Manager
+	listed []string
+}
+
+func (h host) Options() tenantry.Options {
+	o := h.Manager.Options()
+	o.Namespaces = h.listed
+	return o
+}
 
 func (h host) Tenants() int             { return extend.Selected(h.Manager) }
 func (h host) Recheck(namespace string) { h.Resync(namespace, Name) }
 
-// Silence spares a replica that owns a shard, since it has nobody to fight over its conditions.
-func (h host) Silence(superseded bool) {
-	extend.Silence(h.Manager, superseded && h.Options().Coordination == nil)
-}
+func (h host) Silence(superseded bool) { extend.Silence(h.Manager, superseded) }
 
 type server struct {
 	*feed.Env

@@ -33,7 +33,7 @@ type Limit [Repairing + 1]struct {
 // NewLimit returns one with nothing in flight.
 func NewLimit() *Limit {
 	var l Limit
-	for i, places := range []int{Retrying: 8, Joining: 12, Repairing: 16} {
+	for i, places := range []int{Retrying: 8, Joining: 16, Repairing: 20} {
 		l[i].places = make(chan struct{}, places)
 		l[i].moved.Store(new(time.Now()))
 	}

@@ -15,7 +15,7 @@ func TestRequestsThatHangLeaveRoomForMoreUrgentOnes(t *testing.T) {
 		l, answer := NewLimit(), make(chan struct{})
 		defer close(answer)
 		var sent, refused atomic.Int32
-		for u, inFlight := range []int32{Retrying: 8, Joining: 12, Repairing: 16} {
+		for u, inFlight := range []int32{Retrying: 8, Joining: 16, Repairing: 20} {
 			for range 20 {
 				go func() {
 					if err := l.Within(t.Context(), Urgency(u), func() error { sent.Add(1); <-answer; return nil }); errors.Is(err, ErrBusy) {
@@ -29,7 +29,7 @@ func TestRequestsThatHangLeaveRoomForMoreUrgentOnes(t *testing.T) {
 		time.Sleep(StuckAfter - time.Millisecond)
 		assert.Zero(t, refused.Load(), "a short stall fails nobody")
 		time.Sleep(time.Second)
-		assert.EqualValues(t, 60-16, refused.Load())
+		assert.EqualValues(t, 60-20, refused.Load())
 	})
 }
 

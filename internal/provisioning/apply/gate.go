@@ -103,7 +103,7 @@ func (g *gate) describe(hold policy.Hold, held []plan.Step) error {
 // review logs each cause once, when it begins to hold something, and forgets what is over.
 // It reports whether anything is held.
 func (g *gate) review() bool {
-	superseded := g.record.standing() != nil
+	superseded := g.record.standing(false) != nil
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	maps.DeleteFunc(g.held, func(namespace string, _ answer) bool { return superseded || !g.record.host.Standing(namespace).Owned })

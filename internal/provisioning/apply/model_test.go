@@ -49,6 +49,7 @@ func newModel(t *rapid.T) *model {
 		m.drawVariant(t, kind)
 	}
 	m.file.keep, m.file.maxDeletes = rapid.Bool().Draw(t, "keep"), anyLimit.Draw(t, "limit")
+	m.unsharded = rapid.Bool().Draw(t, "no Leases")
 	m.furnish("one")
 	for _, kind := range m.kinds {
 		if at := m.addressOf("one", manifestOf(kind, 0)); rapid.Bool().Draw(t, "there before") {
@@ -66,6 +67,7 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		"label": m.label, "delete namespace": func(t *rapid.T) { m.deleteNamespace(anyTenant.Draw(t, "tenant")) },
 		"restart": func(t *rapid.T) { m.restart(anyReplica.Draw(t, "replica")) }, "crash": m.crash, "hand over": m.moveShard,
 		"approve": func(*rapid.T) { m.approve() }, "wait": func(t *rapid.T) { m.now = m.now.Add(anyWait.Draw(t, "for")) },
+		"outage": m.outage, "stop": func(t *rapid.T) { m.stop(anyReplica.Draw(t, "replica")) },
 		"meddle": m.meddle, "race": m.race, "deny": m.deny,
 		"describe": m.describe, "rotate": func(t *rapid.T) { m.source = rapid.SampledFrom(sources).Draw(t, "source") },
 		"furnish": func(t *rapid.T) { m.furnish(anyTenant.Draw(t, "tenant")) },
@@ -170,6 +172,13 @@ func (m *model) crash(t *rapid.T) {
 	m.replicas[replica], m.beforeWrite = nil, nil
 }
 
+// outage lasts longer than a process may be silent.
+func (m *model) outage(*rapid.T) {
+	m.away = true
+	m.pass(policy.AbandonedAfter + pollEvery)
+	m.away, m.steadyFrom = false, m.now
+}
+
 func (m *model) deny(t *rapid.T) {
 	m.denied[rapid.SampledFrom(m.kinds).Draw(t, "kind")] = anyDenial.Draw(t, "denial")
 }
@@ -211,10 +220,15 @@ func (m *model) tamper(at address, choice int) {
 
 // calm ends all trouble, and gives one replica every shard.
 func (m *model) calm() {
-	m.beforeWrite, m.replicas[1] = nil, nil
+	m.beforeWrite = nil
+	m.stop(1)
 	clear(m.denied)
 	for _, name := range m.names() {
 		m.handOver(name, 0)
+	}
+	if len(m.stored().Processes) > len(m.running()) { // one has crashed
+		m.restart(0)
+		m.pass(policy.AbandonedAfter + 2*pollEvery)
 	}
 }
 

@@ -35,7 +35,7 @@ func (s *Snapshot) Preview(ctx context.Context, only ...string) (results []Resul
 		r, held := newRun(j.in, p), map[plan.Key]string{}
 		// Everything is let through, so that the steps behind a held one are listed too.
 		r.admit = func(ctx context.Context, ready []plan.Step, later int) (policy.Verdict, error) {
-			v, err := e.gate.admit(ctx, j.in, j.unseen, ready, later, p.allowed)
+			v, err := e.gate.admit(ctx, j.in, j.unseen, ready, later, func(context.Context) error { return nil })
 			for _, step := range ready[v.Granted:] {
 				held[step.Key] = e.record.Latest().Explain(v.Hold.Cause)
 			}
@@ -48,6 +48,11 @@ func (s *Snapshot) Preview(ctx context.Context, only ...string) (results []Resul
 			return nil, err
 		}
 		steps := slices.DeleteFunc(r.done, func(step plan.Step) bool { return step.Op == plan.Create && j.in.Replaced[step.Key] != nil })
+		for _, step := range steps {
+			if s.paused[name] != nil {
+				held[step.Key] = s.paused[name].Error()
+			}
+		}
 		results = append(results, Result{j.in, steps, held, append(blind, r.Problems...)})
 	}
 	return results, nil

@@ -39,12 +39,13 @@ type registrar struct {
 	claim  policy.Claim
 	chosen string // the selector that the gate was made from
 
-	mu         sync.Mutex // guards all below
-	asks       []*ask
-	readAt     time.Time
-	superseded bool
-	judged     string // the selector that the record has been judged for
-	err        error  // why tenants may not go on yet
+	mu      sync.Mutex // guards all below
+	asks    []*ask
+	readAt  time.Time
+	stand   policy.Claim // as of the last change
+	refused string
+	judged  string // the selector that the record has been judged for
+	err     error  // why tenants may not go on yet
 }
 
 // An ask is a change that waits for a turn. edit may be nil, and may be called several times.
@@ -109,14 +110,25 @@ func (r *registrar) await(ctx context.Context) error {
 	return nil
 }
 
-// standing returns an error while a newer config has taken over.
-func (r *registrar) standing() error {
+var (
+	errSuperseded = fmt.Errorf("a process of this name with a newer config serves the tenants, so %w", errStop)
+	errContested  = fmt.Errorf("a process of this name runs with another config, so %w", errStop)
+)
+
+// standing is objection for a write that is no leave's.
+func (r *registrar) standing(prunes bool) error { return r.objection(prunes, false) }
+
+// objection returns an error while another process writes in our place. While one has another config,
+// so it does for a prune, and for a leave that may be due to our own choice of tenants.
+func (r *registrar) objection(prunes, leaves bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.superseded {
-		return nil
+	if r.stand.Superseded {
+		return errSuperseded
+	} else if prunes && r.stand.Contested || r.stand.Reselects && leaves {
+		return errContested
 	}
-	return fmt.Errorf("another process named %s has started with a newer config, so %w; stop this one, or restart it to make its config the newest", r.install.Name, errStop)
+	return nil
 }
 
 // refresh reads the record, unless a recent read will do. Only deletes wait for a record that is slow.
@@ -147,7 +159,7 @@ func (r *registrar) change(ctx context.Context, edit func(*draft)) error {
 		r.update(func() { asks = slices.DeleteFunc(slices.Clone(r.asks), func(other *ask) bool { return other.done }) })
 		err := r.sync(ctx, asks)
 		for _, other := range asks { // if only this caller's time is up, the others take their own turn
-			other.done, other.err = other == a || err == nil || ctx.Err() == nil, errors.Join(err, r.standing())
+			other.done, other.err = other == a || err == nil || ctx.Err() == nil, errors.Join(err, r.standing(false))
 		}
 	}
 	return a.err
@@ -160,21 +172,35 @@ func (r *registrar) update(change func()) {
 }
 
 func (r *registrar) sync(ctx context.Context, asks []*ask) error {
-	if o := r.host.Options(); o.Selector != r.chosen { // another selector is another config, and the newest
-		r.gate, r.claim, r.chosen = policy.NewGate(r.install, o.Selector, o.Namespaces, r.gate.Config.MaxDeletes, r.gate.Force), policy.Claim{}, o.Selector
+	if o := r.host.Options(); o.Selector != r.chosen { // another selector is another config
+		r.gate, r.chosen = policy.NewGate(r.install, o.Selector, o.Namespaces, r.gate.Config.MaxDeletes, r.gate.Force), o.Selector
+		r.claim = policy.Claim{ID: r.claim.ID, Sharded: r.claim.Sharded}
 	}
+	select {
+	case <-r.host.Ready():
+		r.claim.Ready = true
+	default:
+	}
+	r.update(func() { r.claim.Refused = r.refused })
 	var claim policy.Claim
 	var finished []policy.Kind
 	began, before, existing := r.now(), r.Latest(), sync.OnceValues(func() (map[string]bool, error) { return r.existing(ctx) })
 	err := r.Change(ctx, func(ctx context.Context, next *policy.Record) error {
 		d := &draft{next, r.gate, r.now(), func(ns string) bool { return r.host.Standing(ns).Selected }, existing}
-		counts := r.claim.Wins(next, r.gate.Config, d.now) && r.gate.CountsFirst(next)
+		if r.Pretend {
+			clear(next.Processes) // a preview shows where the run ends up
+		}
+		counts := r.gate.CountsFirst(next)
 		if claim, finished = r.claim.Next(next, r.gate.Config, d.now), nil; claim.Superseded {
 			return nil
 		}
-		r.gate.Enlist(next)
-		r.inventory.Follow(next)
-		if counts {
+		if !claim.Contested || claim.Installs {
+			r.gate.Enlist(next)
+		}
+		if !claim.Contested {
+			r.inventory.Follow(next)
+		}
+		if counts && claim.Installs {
 			objects, partial, err := r.count(ctx, func(err error) bool { return record.IsRefusal(err) || r.Failures+1 >= record.Patience })
 			if err != nil {
 				return err
@@ -182,7 +208,7 @@ func (r *registrar) sync(ctx context.Context, asks []*ask) error {
 			d.survey(objects, partial)
 		}
 		states, _ := r.inventory.States()
-		finished = next.List(states)
+		finished = next.List(states, claim.Contested)
 		for _, a := range asks {
 			if a.edit != nil {
 				a.edit(d)
@@ -212,16 +238,23 @@ func (r *registrar) publish(claim policy.Claim, readAt time.Time, news bool, fin
 	if !r.Latest().Volatile {
 		r.claim = claim
 	}
-	var turned bool
+	var was policy.Claim
 	r.update(func() {
-		turned, news = claim.Superseded != r.superseded, news && !r.readAt.IsZero()
-		r.readAt, r.superseded, r.judged = readAt, claim.Superseded, r.chosen
+		was, news = r.stand, news && !r.readAt.IsZero()
+		r.readAt, r.stand, r.judged = readAt, claim, r.chosen
 	})
 	r.host.Silence(claim.Superseded)
-	if turned && claim.Superseded {
-		r.log.Error(r.standing(), "No longer provisioning")
-	} else if turned {
-		r.log.Info("Provisioning again, since no process with a newer config runs")
+	turned := claim.Superseded != was.Superseded || claim.Contested != was.Contested
+	switch {
+	case !turned:
+	case claim.Superseded && !claim.Ready:
+		r.log.Info("Leaving the tenants to a process of this name with another config, until this one is ready")
+	case claim.Superseded:
+		r.log.Info("No longer provisioning, since a process of this name with a newer config runs")
+	case claim.Contested:
+		r.log.Info("Not pruning or recreating while a process of this name runs with another config")
+	default:
+		r.log.Info("Provisioning in full again, since no process with another config runs")
 	}
 	for _, k := range finished {
 		r.inventory.Drop(k)

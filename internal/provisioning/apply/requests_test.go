@@ -81,6 +81,8 @@ func (p *process) serve(r *http.Request, body []byte) (answer any, err error) {
 	_, path, _ := strings.Cut(r.URL.Path, "/v1/")
 	parts := append(strings.Split(path, "/"), "")
 	switch {
+	case p.away:
+		return nil, errors.New("the server is away")
 	case len(parts) > 3 && parts[1] == home:
 		return p.serveRecord(r.Method, body)
 	case len(parts) > 3:

@@ -139,6 +139,11 @@ func (p *process) checkDelete(at address, old *object) {
 	p.rule(forced || !old.kept && old.GetLabels()[manifest.KeptLabel] == "", "%s was kept", at)
 	p.rule(forced || valueAt(old.Unstructured, "spec.persistentVolumeClaimRetentionPolicy.whenDeleted") != "Delete", "%s takes its claims along", at)
 	p.checkBudget(at)
+	for _, other := range p.running() {
+		_, listed := p.stored().Processes[other.id]
+		rival := other.engine.record.gate.Config != p.engine.record.gate.Config && (listed || !other.stalled)
+		p.rule(!rival || !p.selects(at.tenant) && p.members[at.tenant].UID != "", "%s is pruned while a process with another config runs", at)
+	}
 	switch {
 	case recreates && p.leaving[at.tenant]:
 	case recreates:

@@ -66,7 +66,7 @@ func (r *run) settle(ctx context.Context) {
 	for {
 		r.Plan = plan.Make(r.in)
 		free, gated, later := r.sort()
-		if len(free) == 0 && r.stopped == nil && (len(gated)+later > 0 || len(r.in.Blind) == 0) { // what cannot be seen may still be held
+		if len(free) == 0 && r.stopped == nil && !r.in.Contested && (len(gated)+later > 0 || len(r.in.Blind) == 0) { // what is not planned for may still be held
 			free = r.ask(ctx, gated, later)
 		}
 		if len(free) == 0 || r.stopped != nil {
@@ -120,8 +120,9 @@ func (r *run) teach(key plan.Key, change func(*plan.Lesson)) {
 }
 
 func (r *run) look(ctx context.Context, key plan.Key) error {
-	r.teach(key, func(l *plan.Lesson) { l.Asked = true })
 	live, err := r.read(ctx, key)
+	_, known := r.in.Known[key]
+	r.teach(key, func(l *plan.Lesson) { l.Asked, l.Missed = true, l.Missed || known && live == nil })
 	if err == nil {
 		r.see(key, live)
 	}

@@ -23,6 +23,7 @@ type Snapshot struct {
 	engine   *Engine
 	server   Config
 	tenants  map[string]*metav1.PartialObjectMetadata // without metadata with a static list alone
+	paused   map[string]error
 	stored   *policy.Record
 	recorded bool
 }
@@ -49,7 +50,7 @@ func (h still) Standing(namespace string) tenantry.Standing {
 
 // Look reads the cluster. also are kinds to read if the user may, beside the config's and the record's.
 func Look(ctx context.Context, c Config, also ...schema.GroupVersionKind) (s *Snapshot, err error) {
-	s = &Snapshot{tenants: map[string]*metav1.PartialObjectMetadata{}}
+	s = &Snapshot{paused: map[string]error{}, tenants: map[string]*metav1.PartialObjectMetadata{}}
 	c.Host = still{c.Host, s.tenants}
 	if s.engine, err = New(c); err != nil {
 		return nil, err
@@ -67,7 +68,7 @@ func Look(ctx context.Context, c Config, also ...schema.GroupVersionKind) (s *Sn
 	all, err := namespaces(ctx, c)
 	listed := c.Host.Options().Namespaces
 	for _, ns := range all {
-		if c.Host.Selects(ns.Name, ns.Labels) || slices.Contains(listed, ns.Name) {
+		if s.paused[ns.Name] = pauseOf(ns.Annotations); c.Host.Selects(ns.Name, ns.Labels) || slices.Contains(listed, ns.Name) {
 			s.tenants[ns.Name] = ns
 		}
 	}

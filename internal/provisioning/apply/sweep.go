@@ -55,7 +55,7 @@ func (e *Engine) sweep(ctx context.Context) (done bool, err error) {
 		return false, nil
 	}
 	kinds, generation := e.Inventory.States()
-	if !policy.Sweepable(kinds) || e.record.standing() != nil {
+	if !policy.Sweepable(kinds) || e.record.standing(true) != nil {
 		return true, nil // whatever changes that wakes us
 	}
 	strays := map[string]bool{}
@@ -145,7 +145,7 @@ func (e *Engine) sweepOne(name string, m *member, unseen bool) (swept bool, err 
 	return swept, nil
 }
 
-// confirm asks the server whether the namespace has left, since the watch may lag.
+// confirm asks the server whether the namespace has left and is not paused, since the watch may lag.
 func (e *Engine) confirm(ctx context.Context, name string) error {
 	if e.host.Options().Selector == "" {
 		return nil
@@ -156,6 +156,10 @@ func (e *Engine) confirm(ctx context.Context, name string) error {
 		return fmt.Errorf("cannot read the Namespace: %w", err)
 	case e.host.Selects(name, namespace.Labels):
 		return errWanted
+	default:
+		err := pauseOf(namespace.Annotations)
+		e.pauses.note(name, err != nil)
+		return err
 	}
 	return nil
 }

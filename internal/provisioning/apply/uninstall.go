@@ -45,7 +45,11 @@ func (s *Snapshot) Uninstall(ctx context.Context, deleteObjects bool) (results [
 			return policy.Verdict{Granted: len(ready)}, nil // the command is their approval
 		}
 		group.Go(func() error {
-			r.settle(ctx)
+			if r.stopped = s.paused[name]; r.stopped == nil {
+				r.settle(ctx)
+			} else {
+				r.Problems = []plan.Problem{{Key: plan.Key{Kind: manifest.Namespace, Name: name}, Err: r.stopped}}
+			}
 			results[i] = Result{In: j.in, Steps: r.done, Problems: r.Problems}
 			return ctx.Err()
 		})

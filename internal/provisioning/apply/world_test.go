@@ -36,6 +36,11 @@ const (
 	tick        = time.Second // passes with each reconcile
 )
 
+// ready is closed, since a process of the model is ready as soon as it has started.
+var ready = make(chan struct{})
+
+func init() { close(ready) }
+
 var epoch = time.Date(2026, time.January, 5, 9, 0, 30, 0, time.UTC)
 
 // tester is a *testing.T or a *rapid.T.
@@ -49,11 +54,14 @@ type tester interface {
 type world struct {
 	server
 	ledger
-	t        tester
-	owners   map[string]int    // the replica that has each namespace's shard
-	record   *corev1.ConfigMap // all that outlasts a process
-	source   map[string]any    // the content of what is copied; nil while it is missing
-	replicas [2]*process       // nil while one is down
+	t          tester
+	owners     map[string]int    // the replica that has each namespace's shard
+	record     *corev1.ConfigMap // all that outlasts a process
+	source     map[string]any    // the content of what is copied; nil while it is missing
+	steadyFrom time.Time         // the end of the last outage
+	away       bool              // the server answers nobody
+	unsharded  bool              // there are no Leases, so every process has every tenant
+	replicas   [2]*process       // nil while one is down
 
 	// beforeWrite, if set, runs between a plan and its write. An error takes the write's place.
 	beforeWrite func(address) error
@@ -76,12 +84,15 @@ type config struct {
 type process struct {
 	*world
 	config
-	replica int
-	install *plan.Install
-	engine  *Engine
-	members map[string]tenantry.Tenant
-	leaving map[string]bool
-	lagging bool // its watches show nothing new in the next reconcile
+	id       string
+	replica  int
+	install  *plan.Install
+	engine   *Engine
+	members  map[string]tenantry.Tenant
+	leaving  map[string]bool
+	lookedAt time.Time
+	stalled  bool // it has had no turn while another looked, and so may be taken for gone
+	lagging  bool // its watches show nothing new in the next reconcile
 }
 
 // newWorld has a labelled namespace of each name.
@@ -167,7 +178,7 @@ func (w *world) deleteNamespace(name string) {
 
 func (w *world) handOver(name string, replica int) {
 	from := w.replicas[w.owners[name]]
-	if w.owners[name] == replica {
+	if w.owners[name] == replica || w.unsharded {
 		return
 	}
 	if w.owners[name] = replica; from != nil && from.members[name].UID != "" {
@@ -226,21 +237,30 @@ func (w *world) approve() {
 }
 
 func (w *world) newProcess(replica int, c config) *process {
-	return &process{world: w, config: c, replica: replica, install: compile(c), members: map[string]tenantry.Tenant{}, leaving: map[string]bool{}}
+	return &process{world: w, config: c, id: w.unique(), replica: replica, install: compile(c), members: map[string]tenantry.Tenant{}, leaving: map[string]bool{}}
 }
 
 func (p *process) engineConfig() Config {
 	return Config{
-		Install: p.install, Host: p, Server: p, Namespace: home, MaxDeletes: p.maxDeletes, Force: p.force, Now: func() time.Time { return p.now },
+		ID: p.id, Install: p.install, Host: p, Server: p, Namespace: home, MaxDeletes: p.maxDeletes, Force: p.force, Now: func() time.Time { return p.now },
 		REST: &rest.Config{Host: "http://model", Transport: p, QPS: -1, ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeJSON}},
+	}
+}
+
+// stop ends a process in good order.
+func (w *world) stop(replica int) {
+	if p := w.replicas[replica]; p != nil {
+		p.engine.SignOff(context.Background())
+		w.replicas[replica] = nil
 	}
 }
 
 // start replaces a replica with a new process.
 func (w *world) start(replica int, c config) *process {
+	w.stop(replica)
 	p := w.newProcess(replica, c)
 	p.engine, w.replicas[replica] = must(New(p.engineConfig())), p
-	require.NoError(w.t, p.catchUp(), "the process that started last is the newest")
+	require.NoError(w.t, p.catchUp(), "a process that is ready and has just started is not superseded")
 	return p
 }
 
@@ -274,19 +294,20 @@ func (p *process) selects(name string) bool { return p.labelled(name) != p.inver
 func (p *process) Selects(_ string, labels map[string]string) bool {
 	return (labels["tenant"] != "") != p.inverted
 }
-func (*process) Recheck(string) {}
-func (*process) Silence(bool)   {}
+func (*process) Ready() <-chan struct{} { return ready }
+func (*process) Recheck(string)         {}
+func (*process) Silence(bool)           {}
 
 func (p *process) Options() tenantry.Options {
 	log := funcr.New(func(_, line string) { p.t.Logf("replica %d: %s", p.replica, line) }, funcr.Options{Verbosity: 1})
-	return tenantry.Options{Name: installName, Selector: map[bool]string{false: "tenant", true: "!tenant"}[p.inverted], Logger: log}
+	return tenantry.Options{Coordination: map[bool]*tenantry.Coordination{true: {}}[!p.unsharded], Name: installName, Selector: map[bool]string{false: "tenant", true: "!tenant"}[p.inverted], Logger: log}
 }
 
 func (p *process) Standing(name string) tenantry.Standing {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	owner, exists := p.owners[name]
-	return tenantry.Standing{Owned: owner == p.replica, Selected: exists && p.selects(name), Member: p.members[name].UID != ""}
+	return tenantry.Standing{Owned: owner == p.replica || p.unsharded, Selected: exists && p.selects(name), Member: p.members[name].UID != ""}
 }
 
 func (p *process) Hold(name string) (context.Context, func(), bool) {
@@ -300,6 +321,10 @@ func (p *process) Tenants() int {
 // catchUp does what the poll of the record and the watches do.
 func (p *process) catchUp() error {
 	err := p.engine.record.change(context.Background(), nil)
+	p.lookedAt, p.stalled = p.now, false
+	for _, other := range p.running() {
+		other.stalled = other.stalled || p.now.Sub(other.lookedAt) >= policy.AbandonedAfter && p.now.Sub(p.steadyFrom) >= policy.AbandonedAfter
+	}
 	p.engine.gate.review()
 	kinds, _ := p.engine.Inventory.States()
 	if p.lagging = p.lagging && policy.Sweepable(kinds); !p.lagging {
@@ -321,6 +346,10 @@ func (p *process) remove(name string, reason tenantry.Reason) error {
 func (p *process) reconcile() map[string]error {
 	ctx, errs := context.Background(), map[string]error{}
 	p.now = p.now.Add(tick)
+	if p.away {
+		require.Error(p.t, p.engine.record.change(ctx, nil))
+		return nil
+	}
 	_ = p.catchUp() // a process that is superseded is called all the same
 	for _, name := range p.names() {
 		if m := p.members[name]; m.UID != "" && m.UID != p.tenant(name).UID {
@@ -328,10 +357,10 @@ func (p *process) reconcile() map[string]error {
 		} else if m.UID != "" && (p.leaving[name] || !p.selects(name)) {
 			errs[name] = p.remove(name, tenantry.Deselected)
 		}
-		if p.owners[name] == p.replica && p.selects(name) && !p.leaving[name] {
+		if p.Standing(name).Owned && p.selects(name) && !p.leaving[name] {
 			p.members[name] = p.tenant(name)
 			raced := p.beforeWrite != nil
-			if errs[name] = p.engine.Ensure(ctx, p.members[name]); errs[name] == nil && !p.lagging && !raced {
+			if errs[name] = p.engine.Ensure(ctx, p.members[name]); errs[name] == nil && !p.lagging && !raced && p.engine.record.standing(true) == nil {
 				p.checkSettled(name, nil)
 			}
 		}
@@ -341,6 +370,16 @@ func (p *process) reconcile() map[string]error {
 	p.lagging = false
 	require.Empty(p.t, p.violations)
 	return errs
+}
+
+// pass lets the processes work for a while.
+func (w *world) pass(d time.Duration) {
+	for end := w.now.Add(d); w.now.Before(end); w.now = w.now.Add(pollEvery) {
+		for _, p := range w.running() {
+			w.noteKept()
+			p.reconcile()
+		}
+	}
 }
 
 func kindOf(resource string) schema.GroupVersionKind {

@@ -64,14 +64,14 @@ type writer struct {
 	*connection
 	tenant  string
 	urgency pace.Urgency
-	allowed func(context.Context) error // is asked before each write
-	yield   func()                      // is called when a request is slow
+	allowed func(context.Context, plan.Step) error // is asked before each write
+	yield   func()                                 // is called when a request is slow
 	sent    int
 	hung    map[schema.GroupKind]error
 }
 
 func (c *connection) writer(tenant string) *writer {
-	return &writer{connection: c, tenant: tenant, urgency: pace.Repairing, allowed: func(context.Context) error { return nil }, yield: func() {}, hung: map[schema.GroupKind]error{}}
+	return &writer{connection: c, tenant: tenant, urgency: pace.Repairing, allowed: func(context.Context, plan.Step) error { return nil }, yield: func() {}, hung: map[schema.GroupKind]error{}}
 }
 
 // send makes one request, without letting it hold up other tenants or this one's other kinds.
@@ -171,7 +171,7 @@ func (w *writer) do(ctx context.Context, step plan.Step) (live *plan.Live, err e
 		return nil, fmt.Errorf("%s is changed as fast as it is repaired, so repairs have slowed down; look in its managedFields for the other writer, "+
 			"which may be another process named %s with another config", step.Key, w.install)
 	}
-	if err := w.allowed(ctx); err != nil {
+	if err := w.allowed(ctx, step); err != nil {
 		return nil, err
 	}
 	verb, done, write, log := "apply", "Applied", w.write, w.log.V(1)

@@ -38,6 +38,9 @@ const (
 	PatchBeforePrefix  = "before.tenantry.io/"  // the values that the patch has replaced
 )
 
+// PausedAnnotation on a Namespace stops every write to its objects. Its value is the reason.
+const PausedAnnotation = "tenantry.io/paused"
+
 // Error is a fault in one field of a manifest.
 type Error struct {
 	Path  []string // keys and list indexes, from the object's root

@@ -60,7 +60,8 @@ func (in *Input) compare(want *Want, live *Live) (step Step, err error) {
 	case !sameConfig, lent && live.Collected:
 		step.Reason = "the config, its source or the Namespace has changed"
 	case len(drift)+len(unwanted) > 0, entriesMissing, stamp != live.stamp:
-		step.Reason, step.Fields, step.drift = "somebody else has changed it", drift, true
+		step.Reason, step.Fields, step.Repairs = "somebody else has changed it", drift, true
+		step.Editor = editor(have.GetManagedFields(), marks.Manager)
 	default:
 		return Step{}, nil
 	}
@@ -88,7 +89,7 @@ func (in *Input) compare(want *Want, live *Live) (step Step, err error) {
 
 // stampPatch keeps a patch's stamp through a repair, so that what is put back is not somebody's passing edit.
 func (in *Input) stampPatch(step *Step, have *unstructured.Unstructured, o owners) (stamp string, err error) {
-	if stamp = in.stampOf(step.Live); !step.drift {
+	if stamp = in.stampOf(step.Live); !step.Repairs {
 		stamp, err = in.repatch(step, have, o)
 	}
 	if err == nil && step.Kind == manifest.Secret {

@@ -31,6 +31,7 @@ type Input struct {
 	Keep      bool // release what has left, whatever the install says
 	Held      bool // its deletions are known to be held, so that looking for more of them is of no use
 	Joining   bool // it has no objects yet, so that one which is missing is most likely absent
+	Contested bool // a process with another config runs, so nothing is pruned or recreated
 	Again     bool // an earlier call has looked for its objects, and left troubles
 
 	Want []Want        // in the order to apply
@@ -60,6 +61,7 @@ type Lesson struct {
 	Asked   bool     // the server was, in this call or in one whose answer stands
 	Retried bool     // it was a trouble in an earlier call
 	Failure *Problem // ends the work on it, for now
+	Missed  bool     // it was ours, and somebody has deleted it
 	Post    bool     // the server refuses to create it by an apply
 
 	// These hold for one version of the object.

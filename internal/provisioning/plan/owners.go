@@ -23,6 +23,20 @@ func sets(entries []metav1.ManagedFieldsEntry, manager, annotation string) bool 
 	})
 }
 
+// editor returns the last manager to write since we did. One that has only removed a field leaves no trace.
+func editor(entries []metav1.ManagedFieldsEntry, manager string) (name string) {
+	var latest *metav1.Time
+	for _, entry := range entries {
+		if entry.Subresource != "status" && (latest == nil || latest.Before(entry.Time) || latest.Equal(entry.Time) && !isOurs(entry, manager)) {
+			name, latest = entry.Manager, entry.Time
+		}
+	}
+	if name == "" || name == manager {
+		return "unknown"
+	}
+	return name
+}
+
 // owners says who has which fields, below one point of an object.
 type owners struct{ ours, others *fieldpath.Set }
 

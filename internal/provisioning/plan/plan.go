@@ -67,7 +67,9 @@ func Make(in *Input) Plan {
 			lacks = append(lacks, lack{want, stuck, live == nil || !in.Owns(live) || !live.Labelled || live.Deleting()})
 		}
 	}
-	p.clear(in, lacks)
+	if !in.Contested {
+		p.clear(in, lacks)
+	}
 	for _, lesson := range in.Lessons {
 		if lesson.Failure != nil {
 			p.failed(*lesson.Failure)
@@ -133,6 +135,7 @@ func (in *Input) create(want *Want) Step {
 	marks, origin := MarksOf(in.Install.Name, false), created
 	obj, _ := mergeEntries(want, want.Object, &unstructured.Unstructured{}, marks, ownersOf(nil, ""))
 	step := Step{Op: Create, Key: want.Key, Reason: "it is missing", Want: want, Post: in.Lessons[want.Key].Post, replaced: in.Replaced[want.Key]}
+	step.Repairs = step.replaced == nil && (in.Lessons[want.Key].Missed || in.Known[want.Key].uid != "")
 	if step.replaced != nil {
 		origin = in.origin(step.replaced)
 	}
@@ -152,7 +155,7 @@ func (p *Plan) update(in *Input, want *Want, live *Live) {
 	case frozen != "" && in.Veto(step) != "":
 		p.problem(want.Key, Standing, "%s stays as it is: %s cannot be changed in place, and %s", want.Key, frozen, in.Veto(step))
 	case frozen != "":
-		step.Op, step.Reason = Recreate, frozen+" cannot be changed in place"
+		step.Op, step.Reason, step.Waits = Recreate, frozen+" cannot be changed in place", in.Contested
 		fallthrough
 	default:
 		p.Steps = append(p.Steps, step)

@@ -104,7 +104,7 @@ func (in *Input) Veto(step Step) string {
 	switch allowed := want.Template.Recreate; {
 	case manifest.HoldsData(want.Kind):
 		return "storage is never deleted, so undo the change or replace it by hand"
-	case step.drift:
+	case step.Repairs:
 		return "nothing is deleted to undo somebody's edit; delete it by hand to have it made again"
 	case allowed != nil && *allowed:
 		return ""

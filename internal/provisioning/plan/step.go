@@ -20,6 +20,9 @@ type Step struct {
 	Key
 	Reason string
 	Fields []string // the paths that change, never their values
+	// Repairs marks a step that only somebody's edit or delete has made due. Editor is their field manager, if that shows.
+	Repairs bool
+	Editor  string
 	// Waits marks a step that is due only once the others are done, and the plan is made again.
 	Waits bool
 	// Guarded marks a step that is no delete, yet is held where a delete would be.
@@ -37,7 +40,6 @@ type Step struct {
 
 	strips     bool  // it takes our keys out
 	displaces  bool  // it clears what the server found to be in its way
-	drift      bool  // only somebody's edit makes it due
 	unfinished bool  // the result must be compared again
 	replaced   *Live // the object that a create takes the place of
 }

@@ -1,76 +1,125 @@
 package policy
 
 import (
+	"encoding/json"
+	"maps"
 	"slices"
 	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
 const (
-	// AbandonedAfter is how long the newest config may give no sign of life before an older one takes over.
+	// AbandonedAfter is how long a process may give no sign of life, while another looks, before it counts as gone.
 	AbandonedAfter = 30 * time.Second
-	// beatEvery is how often the newest gives one.
+	// blindAfter is a pause between two looks in which the server may have been away, for everybody.
+	blindAfter = 12 * time.Second
+	// Signs of life come every beatEvery, but only while somebody asks for them, which is repeated every askEvery.
 	beatEvery = 4 * time.Second
-	// announceEvery is how often a superseded process says that it still runs.
-	announceEvery = time.Minute
+	askEvery  = time.Minute
+	// crowded is the number of entries at which those that crashes have left are cleared, though no config differs.
+	crowded = 64
+	// unlisted stands for a process of an earlier release, which drops the list whenever it writes.
+	unlisted = "an earlier release"
 )
 
-// A Claim is one process's standing among those of its name. The config of the process
-// that started last is the newest, so a roll-back is a newer config too.
-//
-// An older one takes over again if the newest has gone, as after a rollout that was
-// undone. Signs of life are written only while there is such a rival.
-type Claim struct {
-	Superseded bool
-
-	started    bool
-	generation int // of the record, as last seen
-	beat       int
-	beatAt     time.Time // when beat was first seen, or when it was last written
-	rival      time.Time // the record's RivalAt
-	rivalSeen  time.Time // when that last changed
+// A Process is one entry in the record's list of those that run.
+type Process struct {
+	Config  uint64 `json:"config,string"`     // a hash
+	Beat    int    `json:"beat,omitempty"`    // grows with each sign of life
+	Refused string `json:"refused,omitempty"` // why it goes on with an earlier config than it was given
 }
 
-// Wins reports whether Next would make config the newest, in place of another.
-func (c Claim) Wins(r *Record, config Config, now time.Time) bool {
-	switch {
-	case r.Config == config:
-		return false
-	case !c.started, r.Generation == 0:
-		return true
-	case c.Superseded:
-		return r.Generation == c.generation && r.Beat == c.beat && now.Sub(c.beatAt) >= AbandonedAfter
-	}
-	return false
+func (c Config) hash() uint64 {
+	text, _ := json.Marshal(c) // it is plain data
+	return xxhash.Sum64(text)
+}
+
+// A Claim is one process's standing among those of its name. While their configs differ, nobody can tell which is
+// meant, so none prunes. With Leases each serves its own shards meanwhile. Without them, the last to become ready writes.
+type Claim struct {
+	ID      string
+	Sharded bool // Leases divide the tenants
+	Ready   bool
+	Refused string
+
+	Contested  bool // a process with another config runs
+	Superseded bool // and it is the one that writes
+	Installs   bool // this step has made our config the record's
+	Reselects  bool // it serves another choice of tenants than the record's config, which no census has judged
+
+	listed                    bool
+	heard                     map[string]heard
+	lookedAt, beatAt, askedAt time.Time // by our own clock
+	asked                     time.Time // the record's RivalAt
+}
+
+type heard struct {
+	beat int
+	at   time.Time
 }
 
 // Next returns the standing after reading r, and changes r to match. It never compares two clocks.
 func (c Claim) Next(r *Record, config Config, now time.Time) Claim {
-	next := Claim{started: true, generation: r.Generation, beat: r.Beat, beatAt: c.beatAt, rivalSeen: c.rivalSeen}
-	if !r.RivalAt.Equal(c.rival) {
-		next.rivalSeen = now
+	own := config.hash()
+	if r.Processes == nil && c.listed && r.Config != config && r.Generation > 0 {
+		r.Processes = map[string]Process{unlisted: {Config: r.Config.hash(), Beat: r.Beat}}
 	}
-	switch {
-	case c.Wins(r, config, now):
+	c.listen(r, now)
+	rest := maps.Clone(r.Processes)
+	delete(rest, c.ID)
+	others := slices.Collect(maps.Values(rest))
+	c.Contested = slices.ContainsFunc(others, func(p Process) bool { return p.Config != own })
+	if c.Installs = false; c.Contested && !c.Sharded && !c.Ready && !c.listed {
+		c.Superseded = true // and the others notice nothing
+		return c
+	}
+	orphaned := !slices.ContainsFunc(others, func(p Process) bool { return p.Config == r.Config.hash() })
+	if c.Installs = r.Config != config && (!c.Contested || !c.Sharded && (!c.listed || orphaned)); c.Installs {
 		r.install(config, now)
-	case r.Config != config:
-		next.Superseded = true
-		if !c.Superseded || r.Beat != c.beat || r.Generation != c.generation {
-			next.beatAt = now
-		}
-		if !c.Superseded || r.RivalAt.IsZero() || now.Sub(next.rivalSeen) >= announceEvery {
-			r.RivalAt, next.rivalSeen = now.UTC(), now
-		}
-	case r.RivalAt.IsZero():
-	case now.Sub(next.rivalSeen) >= 2*announceEvery:
-		r.RivalAt = time.Time{}
-	case now.Sub(c.beatAt) >= beatEvery:
-		r.Beat++
-		next.beatAt = now
+		r.Unsure = r.Unsure || c.Reselects // the wrong tenants may have been provisioned by now
 	}
-	next.rival = r.RivalAt
-	return next
+	c.listed, c.Superseded, c.Reselects = true, r.Config != config && !c.Sharded, r.Config.Tenants != config.Tenants && c.Sharded
+	c.signal(r, own, now)
+	return c
+}
+
+// listen takes the processes that are silent off the list.
+func (c *Claim) listen(r *Record, now time.Time) {
+	last := c.heard
+	if r.RivalAt.IsZero() || now.Sub(c.lookedAt) > blindAfter {
+		last = nil
+	}
+	c.heard, c.lookedAt = map[string]heard{}, now
+	maps.DeleteFunc(r.Processes, func(id string, p Process) bool {
+		h, known := last[id]
+		if !known || h.beat != p.Beat {
+			h = heard{p.Beat, now}
+		}
+		c.heard[id] = h
+		return id != c.ID && !r.RivalAt.IsZero() && now.Sub(h.at) >= AbandonedAfter
+	})
+}
+
+// signal lists this process, asks for signs of life if they are needed, and gives one if they are asked for.
+func (c *Claim) signal(r *Record, config uint64, now time.Time) {
+	if !r.RivalAt.Equal(c.asked) {
+		c.askedAt = now
+	}
+	switch needed, age := c.Contested || len(r.Processes) > crowded, now.Sub(c.askedAt); {
+	case needed && (r.RivalAt.IsZero() || age >= askEvery):
+		r.RivalAt, c.askedAt = now.UTC(), now
+	case !needed && age >= 2*askEvery:
+		r.RivalAt = time.Time{}
+	}
+	self := Process{config, r.Processes[c.ID].Beat, c.Refused}
+	if c.asked = r.RivalAt; !r.RivalAt.IsZero() && now.Sub(c.beatAt) >= beatEvery {
+		r.Beat++
+		self.Beat, c.beatAt = r.Beat, now
+	}
+	r.Processes = with(r.Processes, c.ID, self)
 }
 
 func (r *Record) install(config Config, now time.Time) {

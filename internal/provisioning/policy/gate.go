@@ -160,7 +160,10 @@ func (g Gate) Admit(r *Record, req Request, c Census, now time.Time) (v Verdict)
 	return v
 }
 
-func (g Gate) limit(r *Record) int { return cmp.Or(g.Config.MaxDeletes, r.EarlierLimit) }
+// limit falls back on that of a config which is still in force beside ours.
+func (g Gate) limit(r *Record) int {
+	return cmp.Or(g.Config.MaxDeletes, r.Config.MaxDeletes, r.EarlierLimit)
+}
 
 // spend takes up to n deletes from the budget, and returns how many it got.
 func (r *Record) spend(n, left int, now time.Time) int {

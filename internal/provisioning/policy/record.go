@@ -41,10 +41,11 @@ type Record struct {
 	Broken   bool `json:"-"` // what is stored cannot be read
 	Missing  bool `json:"-"` // nothing is stored: this is a first start, or the record was lost
 
-	Config     Config    `json:"config,omitzero"` // the newest
-	Generation int       `json:"generation,omitempty"`
-	RivalAt    time.Time `json:"rivalAt,omitzero"` // when a process with an older config last said that it runs
-	Beat       int       `json:"beat,omitempty"`   // grows while there is a rival, to show that the newest runs
+	Config     Config             `json:"config,omitzero"` // the one in force
+	Generation int                `json:"generation,omitempty"`
+	Processes  map[string]Process `json:"processes,omitzero"` // those that run; nil if an earlier release wrote last
+	RivalAt    time.Time          `json:"rivalAt,omitzero"`   // when somebody last asked for signs of life
+	Beat       int                `json:"beat,omitempty"`     // grows with each of them
 
 	Ages   map[string]plan.Age `json:"ages,omitempty"`   // of the manifests, by their IDs
 	AgesOf string              `json:"agesOf,omitempty"` // the digest of those manifests
@@ -149,6 +150,6 @@ func (r *Record) Store(data map[string]string) {
 func (r *Record) Clone() *Record {
 	c := *r
 	c.Kinds, c.Spent, c.Held, c.Approved = slices.Clone(r.Kinds), slices.Clone(r.Spent), maps.Clone(r.Held), maps.Clone(r.Approved)
-	c.Patched, c.Departed = slices.Clone(r.Patched), maps.Clone(r.Departed)
+	c.Patched, c.Departed, c.Processes = slices.Clone(r.Patched), maps.Clone(r.Departed), maps.Clone(r.Processes)
 	return &c
 }

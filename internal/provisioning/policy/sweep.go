@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"maps"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -10,7 +11,7 @@ import (
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
-// CountsFirst reports whether a config that is about to become the newest needs a census before it provisions.
+// CountsFirst reports whether a config that is about to come into force needs a census before it provisions.
 func (g Gate) CountsFirst(r *Record) bool {
 	return r.Missing || !g.Config.Keep && (r.Config.Tenants != g.Config.Tenants || r.Keeping)
 }
@@ -47,12 +48,16 @@ func (k Kind) Blocks(problem plan.Problem) bool {
 	return !k.Retired || !apierrors.IsForbidden(problem.Err)
 }
 
-// List brings the record's kinds up to date, and returns the retired ones that leave it.
-func (r *Record) List(kinds []Kind) (finished []Kind) {
+// List brings the record's kinds up to date, and returns the retired ones that leave it. While the config is contested, none does.
+func (r *Record) List(kinds []Kind, contested bool) (finished []Kind) {
 	recorded, lines := map[bool][]schema.GroupVersionKind{false: r.Kinds, true: r.Patched}, map[bool][]schema.GroupVersionKind{}
+	if contested {
+		lines = maps.Clone(recorded)
+	}
 	for _, k := range kinds {
 		listed := slices.DeleteFunc(slices.Clone(recorded[k.Patch]), func(gvk schema.GroupVersionKind) bool { return gvk.GroupKind() != k.GVK.GroupKind() })
 		switch {
+		case contested && (k.Retired || len(listed) > 0):
 		case k.Retired && (k.Emptied || k.Err != nil && len(listed) == 0): // the latter was struck out by hand
 			finished = append(finished, k)
 		case !k.Retired && !k.Patch && manifest.HoldsData(k.GVK.GroupKind()):

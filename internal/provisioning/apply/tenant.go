@@ -1,0 +1,223 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/internal/kube/pace"
+	"github.com/tenantry/tenantry/internal/provisioning/plan"
+	"github.com/tenantry/tenantry/internal/provisioning/policy"
+)
+
+// Ensure is both Add and Resync. It sends no request if the views show that all is well.
+func (e *Engine) Ensure(ctx context.Context, t tenantry.Tenant) error {
+	situation := plan.Staying
+	if t.Terminating {
+		situation = plan.Terminating
+	}
+	r, err := e.call(ctx, t, situation)
+	if err != nil || t.Terminating {
+		return err
+	}
+	problems := r.Problems
+	if errors.Is(r.stopped, errPaused) {
+		problems = []plan.Problem{{Severity: plan.Standing, Err: r.stopped}}
+	} else if r.stopped != nil { // another process has the last word, which is no fault of the tenant's
+		return nil
+	} else if r.verdict.Hold.Count > 0 {
+		problems = append(problems, plan.Problem{Severity: plan.Standing, Err: e.gate.describe(r.verdict.Hold, r.held)})
+	}
+	switch err := joinProblems(problems); {
+	case err == nil, problems[0].Severity == plan.Failing:
+		return err
+	case problems[0].Severity == plan.Standing:
+		return tenantry.Degraded(tenantry.Permanent(err))
+	default:
+		return tenantry.Degraded(err)
+	}
+}
+
+// Remove ends a membership. A leave does not wait for deletions that are held, nor for the release of what is kept.
+func (e *Engine) Remove(ctx context.Context, t tenantry.Tenant, reason tenantry.Reason) (err error) {
+	situation, left := map[tenantry.Reason]plan.Situation{tenantry.Deselected: plan.Left, tenantry.Deleted: plan.Gone}[reason]
+	if left {
+		var r *run
+		if r, err = e.call(ctx, t, situation); err == nil && r.stopped == nil && r.verdict.Hold.Count == 0 {
+			err = joinProblems(slices.DeleteFunc(r.Problems, func(problem plan.Problem) bool {
+				k := e.Inventory.Kind(problem.Key)
+				return k == nil || !k.State(0).Blocks(problem)
+			}))
+		}
+		if e.record.install.Keep || situation == plan.Left && e.host.Standing(t.Name).Selected {
+			err = nil
+		}
+	} else {
+		for _, k := range e.Inventory.Kinds() {
+			k.ForgetTenant(t.Name)
+		}
+	}
+	// Only a deselected tenant is retried for ever. What another leaves behind falls to the sweep.
+	if err == nil || reason == tenantry.Deleted {
+		e.members.release(t.Name, left && e.record.standing(false) == nil) // what left under a newer config was not ours to see
+	}
+	return err
+}
+
+// call settles a namespace for the lifecycle, and gives its worker to other tenants if a request is slow.
+func (e *Engine) call(ctx context.Context, t tenantry.Tenant, situation plan.Situation) (*run, error) {
+	m, err := e.members.join(ctx, t, situation == plan.Left || situation == plan.Gone)
+	if err != nil {
+		return nil, err
+	}
+	var once sync.Once
+	var yielded bool
+	w := e.writer(t.Name)
+	w.yield = func() {
+		once.Do(func() {
+			if yielded = e.yielded.TryAcquire(1); yielded {
+				t.Yield()
+			}
+		})
+	}
+	defer func() {
+		if once.Do(func() {}); yielded { // after this, no timer yields
+			e.yielded.Release(1)
+		}
+	}()
+	tenant := plan.Tenant{Name: t.Name, UID: t.UID, Labels: t.Labels, Annotations: t.Annotations}
+	paused := pauseOf(t.Annotations)
+	confirm := sync.OnceValue(func() error { return e.confirm(ctx, t.Name) })
+	if situation == plan.Staying {
+		e.pauses.note(t.Name, paused != nil)
+	}
+	return e.settle(ctx, job{&plan.Input{Situation: situation}, tenant, m, false, func(context.Context) error {
+		switch {
+		case situation == plan.Gone:
+			return nil
+		case situation != plan.Left:
+			return paused
+		case e.host.Standing(t.Name).Selected:
+			return errWanted
+		}
+		return confirm()
+	}}, w)
+}
+
+// A job is one namespace to settle.
+type job struct {
+	in     *plan.Input
+	tenant plan.Tenant
+	*member
+	unseen  bool                        // it left while no process watched
+	confirm func(context.Context) error // fails if it is paused, or turns out to be a tenant after all
+}
+
+// prepare fills a job's input from the views and the record. It returns a problem for each kind that cannot be listed.
+func (e *Engine) prepare(ctx context.Context, j *job) []plan.Problem {
+	in, blind := j.in, e.Inventory.Gather(ctx, j.in, j.tenant, j.generation, e.record)
+	r := e.record.Latest()
+	in.Known, in.Replaced, in.Ages, in.NeverAdopted, in.Since, in.Now = j.known, j.replaced, r.Ages, r.NeverAdopted, j.since, e.now()
+	if r.ApprovedAt.After(in.Since) {
+		in.Since = r.ApprovedAt
+	}
+	in.Keep, in.Held = in.Keep || j.unseen && r.Keeping, e.gate.answer(in.Tenant).hold.Count > 0
+	return blind
+}
+
+func (e *Engine) settle(ctx context.Context, j job, w *writer) (*run, error) {
+	if err := e.record.await(ctx); err != nil {
+		return nil, err
+	}
+	in, blind := j.in, e.prepare(ctx, &j)
+	if err := e.record.standing(false); err != nil {
+		return &run{stopped: err}, nil
+	}
+	prunes := in.Situation == plan.Staying || j.unseen // another config may want what this one does not
+	in.Contested = e.record.objection(prunes, in.Situation == plan.Left) != nil
+	r, current := newRun(in, w), false // whether the record has shown our config to be the newest
+	r.admit = func(ctx context.Context, ready []plan.Step, later int) (policy.Verdict, error) {
+		v, err := e.gate.admit(ctx, in, j.unseen, ready, later, j.confirm)
+		current = current || v.Granted > 0
+		return v, err
+	}
+	w.allowed = func(ctx context.Context, step plan.Step) error {
+		if !current { // a recent answer will do for a new tenant, whose objects undo nobody's work, and for a retry, which must stay cheap
+			e.record.refresh(ctx, w.urgency != pace.Repairing)
+			current = true
+		}
+		if err := e.record.standing(prunes && step.Op != plan.Create && step.Op != plan.Update); err != nil {
+			return err
+		}
+		return j.confirm(ctx)
+	}
+	if in.Joining = len(in.Have) == 0; in.Joining {
+		w.urgency = pace.Joining
+	}
+	e.retry(ctx, r, w, &j.troubles)
+	if v, unspent := r.verdict, len(r.credit); unspent > 0 && v.Approved+v.Counted > 0 {
+		_ = e.record.change(ctx, func(d *draft) { d.Refund(in.Tenant, v, unspent) }) // if it fails, fewer deletes are allowed
+	}
+	for _, want := range r.Settled {
+		e.Inventory.Kind(want.Key).Learn(in.Have[want.Key].Settled(want.Fingerprint))
+	}
+	j.remember(in)
+	e.report(ctx, j.tenant, r.done)
+	r.Problems = append(blind, r.Problems...)
+	slices.SortStableFunc(r.Problems, func(a, b plan.Problem) int { return int(a.Severity) - int(b.Severity) })
+	return r, nil
+}
+
+// retry settles with one trouble tried again, at most. Only if that one has ended are the others.
+func (e *Engine) retry(ctx context.Context, r *run, w *writer, troubles *policy.Troubles) {
+	probing := troubles.Probe(r.in, e.Retries.TokensAt(e.now()) > 0)
+	if probing {
+		w.urgency = pace.Retrying
+	}
+	r.settle(ctx)
+	if troubles.Note(r.in, r.Problems, e.now()) {
+		e.Retries.ReserveN(e.now(), min(w.sent, retryBurst))
+	} else if probing && r.stopped == nil && troubles.Rest(r.in) {
+		w.urgency = pace.Joining // or one kind that still hangs would take the others' time
+		r.settle(ctx)
+		troubles.Note(r.in, r.Problems, e.now())
+	}
+}
+
+// remember keeps what the next call must know, and the cluster may by then no longer show.
+func (m *member) remember(in *plan.Input) {
+	for key, live := range in.Have {
+		if memory, ours := in.Memory(live); ours && m.known != nil {
+			m.known[key] = memory
+		} else {
+			delete(m.known, key)
+		}
+	}
+	maps.DeleteFunc(in.Replaced, func(key plan.Key, _ *plan.Live) bool {
+		return in.Wanted(key) == nil || in.Have[key] != nil && !in.Have[key].Deleting()
+	})
+	if m.replaced = in.Replaced; len(m.replaced) == 0 {
+		m.replaced = nil
+	}
+}
+
+// joinProblems keeps to one line, which a condition's message and a log can hold.
+func joinProblems(problems []plan.Problem) error {
+	const shown = 3
+	if len(problems) == 0 {
+		return nil
+	}
+	var others []string
+	for _, problem := range problems[1:min(len(problems), shown)] {
+		others = append(others, "; also: "+problem.Err.Error())
+	}
+	if len(problems) > shown {
+		others = append(others, fmt.Sprintf("; and %d more", len(problems)-shown))
+	}
+	return fmt.Errorf("%w%s", problems[0].Err, strings.Join(others, ""))
+}
