@@ -46,6 +46,6 @@ func newRootCommand() *cobra.Command {
 		return errors.New(err.Error() + "; see " + cmd.CommandPath() + " --help")
 	})
 	root.AddCommand(newRunCommand(), newCheckCommand(), newDiffCommand(), newStatusCommand(), newExplainCommand(),
-		newApproveCommand(), newUninstallCommand(), newDemoCommand(), newVersionCommand())
+		newApproveCommand(), newPauseCommand(), newResumeCommand(), newUninstallCommand(), newDemoCommand(), newVersionCommand())
 	return root
 }

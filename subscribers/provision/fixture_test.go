@@ -119,6 +119,7 @@ type install struct {
 	conditions  bool
 	bare        bool // no provisioning
 	coordinate  bool
+	updatable   bool
 	budgetSpent bool                   // for retries
 	moving      func(namespace string) // called in each Remove with Moved, so it can hold a hand-over open
 	intercept   func(r *http.Request, next http.RoundTripper) (*http.Response, error)
@@ -143,6 +144,7 @@ type process struct {
 	requests apirecord.Recorder
 	metrics  *prometheus.Registry
 	stop     func()
+	live     *provision.Provisioner // if it was started as updatable
 
 	mu  sync.Mutex // guards log
 	log strings.Builder
@@ -205,9 +207,12 @@ func (in *install) start(objects ...string) *process {
 		if in.budgetSpent {
 			register = provision.RegisterWithBudgetSpent
 		}
-		require.NoError(t, register(p.Manager, provision.Options{
-			Objects: c.Provision.Unstructured(), Namespace: in.home, KeepOnLeave: in.keep, ForceSweep: in.force, MaxDeletes: in.maxDeletes,
-		}))
+		if in.updatable {
+			p.live, err = provision.Start(p.Manager, in.options(c))
+		} else {
+			err = register(p.Manager, in.options(c))
+		}
+		require.NoError(t, err)
 	}
 	if in.moving != nil {
 		require.NoError(t, p.Subscribe(mover(in.moving)))
@@ -227,6 +232,10 @@ func (in *install) start(objects ...string) *process {
 		}
 	})
 	return p
+}
+
+func (in *install) options(c *config.Config) provision.Options {
+	return provision.Options{Objects: c.Provision.Unstructured(), Namespace: in.home, KeepOnLeave: in.keep, ForceSweep: in.force, MaxDeletes: in.maxDeletes}
 }
 
 func mover(moving func(namespace string)) tenantry.Subscriber {

@@ -21,12 +21,14 @@ import (
 const holding = "Holding deletions"
 
 // held reads the gauge of held deletions.
-func (p *process) held() (n int) {
+func (p *process) held() int { return p.gauge("tenantry_provision_held_deletions") }
+
+func (p *process) gauge(name string) (n int) {
 	p.t.Helper()
 	families, err := p.metrics.Gather()
 	require.NoError(p.t, err)
 	for _, family := range families {
-		if family.GetName() == "tenantry_provision_held_deletions" {
+		if family.GetName() == name {
 			for _, metric := range family.GetMetric() {
 				n += int(metric.GetGauge().GetValue())
 			}

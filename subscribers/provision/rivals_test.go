@@ -22,17 +22,18 @@ func TestNewerObjectListWinsAndARollBackIsNewerStill(t *testing.T) {
 	wins := func(winner, loser *process, wanted, unwanted string) {
 		t.Helper()
 		loser.waitLog(superseded)
-		in.waitCount(0, names, unwanted)
+		served := names
 		loser.requests.Reset()
 		names = append(names, in.tenants.Create(t, 1)...)
 		winner.waitActive(names...)
 		in.waitCount(len(names), names, wanted)
 		in.delete(accounts, names[0], "runner")
 		in.waitHas(true, accounts, names[0], "runner")
+		assert.Equal(t, len(served), in.count(served, unwanted), "nothing is pruned while both run")
 		loser.stop()
 		assert.Empty(t, loser.writes())
-		assert.Zero(t, in.count(names, unwanted))
-		assert.Empty(t, winner.logLines(superseded))
+		in.waitCount(0, names, unwanted)
+		assert.Empty(t, winner.logLines("No longer provisioning"))
 	}
 
 	original := in.start(account, settings).waitActive(names...)
@@ -54,7 +55,6 @@ func TestNewerChoiceOfTenantsWins(t *testing.T) {
 			choose(in, names[0])
 			newer := in.start(account)
 			older.waitLog(superseded)
-			in.waitHas(false, accounts, names[1], "runner")
 
 			older.requests.Reset()
 			in.tenants.Create(t, 1) // a tenant of the older process only
@@ -62,8 +62,10 @@ func TestNewerChoiceOfTenantsWins(t *testing.T) {
 			in.delete(accounts, names[0], "runner")
 			in.waitHas(true, accounts, names[0], "runner")
 			clustertest.EventuallyEqual(t, 3, func() int { return len(older.Snapshot()) })
+			assert.Empty(t, newer.deletes(), "nothing is swept while both run")
 			older.stop()
 			assert.Empty(t, older.writes())
+			in.waitHas(false, accounts, names[1], "runner")
 		})
 	}
 }

@@ -20,6 +20,7 @@ type Explanation struct {
 	Namespace   string    `json:"namespace"`
 	Tenant      bool      `json:"tenant"`
 	Terminating bool      `json:"terminating,omitempty"`
+	Paused      *Pause    `json:"paused,omitempty"`
 	Components  []Tenancy `json:"components"`
 	Objects     []Object  `json:"objects,omitempty"`
 	Held        []Held    `json:"heldDeletions,omitempty"`
@@ -45,6 +46,9 @@ func (s Stored) Explain(c *config.Config) Explanation {
 	components, warnings := s.components()
 	tenancies := tenanciesOf(ns)
 	e := Explanation{Namespace: ns.Name, Tenant: len(tenancies) > 0, Terminating: ns.DeletionTimestamp != nil, Components: []Tenancy{}}
+	if pauses := s.pauses(); len(pauses) > 0 {
+		e.Paused = &pauses[0]
+	}
 	e.Held, e.Warnings = s.heldIn(ns.Name), slices.Concat(warnings, s.gap.warnings(tenancies))
 	for _, name := range slices.Sorted(maps.Keys(tenancies)) {
 		t := Tenancy{Component: name, Tenant: tenancies[name], Shards: len(components.get(name).Shards)}

@@ -20,6 +20,7 @@ import (
 // Status is the output of "tenantry status".
 type Status struct {
 	Components []*Component `json:"components"`
+	Paused     []Pause      `json:"paused,omitempty"`
 	Warnings   []string     `json:"warnings,omitempty"`
 }
 
@@ -86,7 +87,7 @@ func (s Stored) Status() Status {
 			c.Held = append(c.Held, held)
 		}
 	}
-	status := Status{Components: []*Component{}, Warnings: append(warnings, s.gap.warnings(nil)...)}
+	status := Status{Components: []*Component{}, Paused: s.pauses(), Warnings: append(warnings, s.gap.warnings(nil)...)}
 	for _, name := range slices.Sorted(maps.Keys(components)) {
 		status.Components = append(status.Components, components[name])
 	}

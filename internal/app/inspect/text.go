@@ -71,8 +71,9 @@ func (p Printer) block(lines ...line) {
 
 func (p Printer) age(t time.Time) string { return duration.HumanDuration(max(p.Now.Sub(t), 0)) }
 
-// Status prints up to five tables, in kubectl's manner.
+// Status prints its tables, in kubectl's manner.
 func (p Printer) Status(s Status) {
+	defer p.pauses(s.Paused)
 	if len(s.Components) == 0 {
 		p.block(row(false, "No components found: there are no tenantry.io conditions and no Leases."))
 		return
@@ -137,7 +138,10 @@ func (p Printer) Explanation(e Explanation) {
 	if e.Terminating {
 		verdict += " It is being deleted."
 	}
-	p.block(row(false, verdict))
+	if e.Paused != nil {
+		verdict += fmt.Sprintf(` It is paused until "tenantry resume"; the reason is %.200q.`, e.Paused.Reason)
+	}
+	p.block(row(e.Paused != nil, verdict))
 	for _, t := range e.Components {
 		place, owner := fmt.Sprintf("%d of %d", *t.Shard, t.Shards), cmp.Or(t.Owner, "none, so the state above may be out of date: "+t.Vacancy)
 		if t.Assumed {

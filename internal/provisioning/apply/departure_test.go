@@ -135,6 +135,7 @@ func TestRestartDoesNotResetTheCountOfLeavers(t *testing.T) {
 func TestLostRecordHoldsPrunesAndSweepsUntilApproved(t *testing.T) {
 	p, names := crowd(t, 3, firstOf("ConfigMap")...)
 	p.setLabelled(names[0], false)
+	p.stop(0)
 	p.record = nil
 	p = p.start(0, config{manifests: []string{configMap(`b}`)}})
 	p.reconcile()

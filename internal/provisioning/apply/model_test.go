@@ -228,6 +228,7 @@ func (m *model) calm() {
 	}
 	if len(m.stored().Processes) > len(m.running()) { // one has crashed
 		m.restart(0)
+		m.change(func(r *policy.Record) { r.RivalAt = m.now })
 		m.pass(policy.AbandonedAfter + 2*pollEvery)
 	}
 }

@@ -196,8 +196,6 @@ func (r *registrar) sync(ctx context.Context, asks []*ask) error {
 		}
 		if !claim.Contested || claim.Installs {
 			r.gate.Enlist(next)
-		}
-		if !claim.Contested {
 			r.inventory.Follow(next)
 		}
 		if counts && claim.Installs {

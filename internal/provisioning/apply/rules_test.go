@@ -226,8 +226,9 @@ func (p *process) checkAsNew(at address, want *plan.Want) {
 			require.Equal(p.t, fresh[path], have[path], "%s of %s", path, at)
 		}
 	}
+	awaitsUnpatch := obj.GetLabels()[manifest.PatchPrefix+installName] != "" // which checkSettled judges
 	for path, value := range have {
-		if want.Patch || slices.Contains(want.Template.Ignore, path) || reflect.DeepEqual(fresh[path], value) {
+		if want.Patch || awaitsUnpatch || slices.Contains(want.Template.Ignore, path) || reflect.DeepEqual(fresh[path], value) {
 			continue
 		}
 		strict := want.Template.Mode == manifest.Exact || slices.Contains([]string{"NetworkPolicy", "RoleBinding", "ClusterRole"}, at.Kind.Kind)

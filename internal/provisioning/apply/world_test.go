@@ -227,12 +227,17 @@ func (w *world) stored() *policy.Record {
 	return must(policy.ParseRecord(w.record.Data))
 }
 
+func (w *world) change(edit func(*policy.Record)) {
+	r := w.stored()
+	edit(r)
+	w.record = w.record.DeepCopy()
+	r.Store(w.record.Data)
+	w.record.ResourceVersion = w.unique()
+}
+
 func (w *world) approve() {
-	if r := w.stored(); len(r.Held) > 0 {
-		w.noteApproval(r.Approve(w.now), w.now)
-		w.record = w.record.DeepCopy()
-		r.Store(w.record.Data)
-		w.record.ResourceVersion = w.unique()
+	if len(w.stored().Held) > 0 {
+		w.change(func(r *policy.Record) { w.noteApproval(r.Approve(w.now), w.now) })
 	}
 }
 
