@@ -43,6 +43,7 @@ func (m *Manager) Run(ctx context.Context) error {
 		overstayed = m.overstayed()
 	}
 	coordinating.Wait(limit) // it needs the connections to release its Leases
+	m.services.Finish(limit)
 	end()
 	m.feeds.Client.Close()
 	finished := services.Wait(limit)

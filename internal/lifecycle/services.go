@@ -15,6 +15,7 @@ type Services struct {
 	ctx     context.Context
 	group   *dispatch.Group
 	waiting []func(context.Context)
+	last    []func(context.Context)
 }
 
 // Go runs a service from the start of Run, or from now if that has passed. Its
@@ -32,6 +33,23 @@ func (s *Services) Go(service func(context.Context)) bool {
 		s.group.Go(func() { service(ctx) })
 	}
 	return true
+}
+
+// Finally has Finish call fn, when the tenants have stopped and the connections are still open.
+func (s *Services) Finally(fn func(context.Context)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.last = append(s.last, fn)
+}
+
+// Finish calls what Finally was given.
+func (s *Services) Finish(ctx context.Context) {
+	s.mu.Lock()
+	last := s.last
+	s.mu.Unlock()
+	for _, fn := range last {
+		fn(ctx)
+	}
 }
 
 // Values returns a context with the values of Run's, that never ends. It is for use while running.

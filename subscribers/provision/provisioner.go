@@ -74,6 +74,7 @@ func start(mgr *tenantry.Manager, opts Options, updates bool) (*Provisioner, err
 		}
 	}
 	extend.Ledger(mgr).Open(func() []leak.Entry { return p.current.Load().Inventory.Entries() })
+	extend.Sources(mgr).Services.Finally(func(ctx context.Context) { p.current.Load().SignOff(ctx) })
 	mgr.Go(p.run)
 	return p, nil
 }
@@ -119,7 +120,6 @@ func (p *Provisioner) run(ctx context.Context) {
 		t.Run(ctx, extend.Feeds(p.manager))
 		return nil
 	})
-	p.current.Load().SignOff(context.WithoutCancel(ctx))
 }
 
 // Update replaces the options, and the manager's Selector and Namespaces. A tenant gets one write for each

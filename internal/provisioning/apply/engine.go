@@ -104,7 +104,7 @@ func New(c Config) (*Engine, error) {
 	})
 	r := &registrar{
 		Keeper: record.New(core, c.Namespace, o.Name, log), host: c.Host, install: c.Install, inventory: inv, members: all, log: log, now: c.Now,
-		count: inv.Count, existing: func(ctx context.Context) (map[string]bool, error) { return existing(ctx, c) },
+		count: inv.Count, outsiders: func(ctx context.Context) (map[string]bool, error) { return outsiders(ctx, c) },
 		settled: make(chan struct{}), turn: make(chan struct{}, 1), gate: policy.NewGate(c.Install, o.Selector, o.Namespaces, c.MaxDeletes, c.Force), chosen: o.Selector,
 	}
 	r.Optional, r.claim = len(c.Install.Templates) == 0, policy.Claim{ID: c.ID, Sharded: o.Coordination != nil}
@@ -126,14 +126,14 @@ func namespaces(ctx context.Context, c Config) ([]*metav1.PartialObjectMetadata,
 	})
 }
 
-func existing(ctx context.Context, c Config) (map[string]bool, error) {
+func outsiders(ctx context.Context, c Config) (map[string]bool, error) {
 	all, err := namespaces(ctx, c)
 	if err != nil || all == nil {
 		return nil, err
 	}
 	names := map[string]bool{}
 	for _, ns := range all {
-		names[ns.Name] = ns.DeletionTimestamp == nil
+		names[ns.Name] = ns.DeletionTimestamp == nil && !c.Host.Selects(ns.Name, ns.Labels)
 	}
 	return names, nil
 }
@@ -162,17 +162,22 @@ func (e *Engine) Run(ctx context.Context, feeds *feed.Env) {
 	}
 }
 
-// SignOff takes this process off the record, so that the next need not wait to learn that it has gone.
+// SignOff takes this process off the record, so that the next need not wait to learn that it has gone. It is the record's last turn.
 func (e *Engine) SignOff(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 2*recently)
+	ctx, cancel := context.WithTimeout(ctx, pollEvery)
 	defer cancel()
-	id := e.record.claim.ID
-	if _, listed := e.record.Latest().Processes[id]; listed && !e.record.Latest().Volatile {
-		_ = e.record.Change(ctx, func(_ context.Context, r *policy.Record) error { // if it fails, the next waits
-			delete(r.Processes, id)
-			return nil
-		})
+	select {
+	case e.record.turn <- struct{}{}:
+	case <-ctx.Done():
+		return
 	}
+	if _, listed := e.record.Latest().Processes[e.record.claim.ID]; !listed || e.record.Latest().Volatile {
+		return
+	}
+	_ = e.record.Change(ctx, func(_ context.Context, r *policy.Record) error { // if it fails, the next waits
+		delete(r.Processes, e.record.claim.ID)
+		return nil
+	})
 }
 
 // Refuse notes in the record why a new config is not in force. nil clears it.

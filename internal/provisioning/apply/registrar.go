@@ -31,7 +31,7 @@ type registrar struct {
 	log       logr.Logger
 	now       func() time.Time
 	count     func(ctx context.Context, bearable func(error) bool) (map[string]int, bool, error)
-	existing  func(context.Context) (map[string]bool, error) // the namespaces; nil if they may not be read
+	outsiders  func(context.Context) (map[string]bool, error) // the namespaces that exist and do not match; nil if they may not be read
 	settled   chan struct{}                                  // closed once tenants need wait no longer
 
 	turn   chan struct{} // guards the keeper, and the three below
@@ -61,10 +61,10 @@ type draft struct {
 	gate     policy.Gate
 	now      time.Time
 	selected func(namespace string) bool
-	existing func() (map[string]bool, error)
+	outsiders func() (map[string]bool, error)
 }
 
-// excuse notes the leavers that are back, and if it matters, those that were deleted. Those that cannot be looked up count.
+// excuse notes the leavers that are back, and if it matters, those that the server shows to be back or deleted. Those that cannot be looked up count.
 func (d *draft) excuse(c policy.Census, lookUp bool) policy.Census {
 	c.Excused = map[string]bool{}
 	leavers := d.Leavers(c)
@@ -72,9 +72,9 @@ func (d *draft) excuse(c policy.Census, lookUp bool) policy.Census {
 		c.Excused[ns] = d.selected(ns)
 	}
 	if lookUp && !d.gate.Force && d.Massive(c, false) {
-		existing, _ := d.existing()
+		outsiders, _ := d.outsiders()
 		for _, ns := range leavers {
-			c.Excused[ns] = c.Excused[ns] || existing != nil && !existing[ns]
+			c.Excused[ns] = c.Excused[ns] || outsiders != nil && !outsiders[ns]
 		}
 	}
 	return c
@@ -184,9 +184,9 @@ func (r *registrar) sync(ctx context.Context, asks []*ask) error {
 	r.update(func() { r.claim.Refused = r.refused })
 	var claim policy.Claim
 	var finished []policy.Kind
-	began, before, existing := r.now(), r.Latest(), sync.OnceValues(func() (map[string]bool, error) { return r.existing(ctx) })
+	began, before, outsiders := r.now(), r.Latest(), sync.OnceValues(func() (map[string]bool, error) { return r.outsiders(ctx) })
 	err := r.Change(ctx, func(ctx context.Context, next *policy.Record) error {
-		d := &draft{next, r.gate, r.now(), func(ns string) bool { return r.host.Standing(ns).Selected }, existing}
+		d := &draft{next, r.gate, r.now(), func(ns string) bool { return r.host.Standing(ns).Selected }, outsiders}
 		if r.Pretend {
 			clear(next.Processes) // a preview shows where the run ends up
 		}

@@ -81,7 +81,11 @@ func (g Gate) Survey(r *Record, c Census, now time.Time) {
 	sure := !r.Volatile && !r.Unsure && !c.Partial
 	r.Unsure = c.Partial
 	if !c.Partial {
-		maps.DeleteFunc(r.Held, func(ns string, hold Hold) bool { return hold.Cause == MassDeparture && c.Strays[ns] == 0 })
+		for ns, hold := range r.Held {
+			if hold.Cause == MassDeparture && (c.Strays[ns] == 0 || c.Excused[ns]) {
+				r.hold(ns, Hold{})
+			}
+		}
 		r.Keeping = g.Config.Keep || r.Keeping && len(c.Strays) > 0
 	}
 	if g.Force || r.Keeping || !r.suspect(c, sure) {
