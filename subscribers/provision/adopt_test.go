@@ -112,9 +112,11 @@ func TestExactAdoptionRemovesAFieldThatContradictsOurs(t *testing.T) {
 		return strings.Replace(workload("Deployment", "w", ""), "containers:", "volumes: [{name: v, "+source+"}], containers:", 1)
 	}
 	in.create(ns, withVolume("secret: {secretName: s}"))
+	bare := in.tenants.Create(t, 1)[0]
+	earlierTools["a restore"](in, bare, withVolume("secret: {secretName: s}"))
 	wanted := steered(withVolume("emptyDir: {}"), adopt, exact)
 	uids := in.uids(ns, wanted)
-	in.start(wanted).waitHealthy(ns).stop()
+	in.start(wanted).waitHealthy(ns).waitHealthy(bare).stop()
 	assert.Equal(t, uids, in.uids(ns, wanted))
 	in.assertSettled(ns, wanted)
 }

@@ -163,3 +163,32 @@ func TestRefusedDeleteUsesUpNeitherBudgetNorApproval(t *testing.T) {
 		require.Empty(t, p.kindsIn("one"), "with a limit of %d", limit)
 	}
 }
+
+func TestMassDepartureIsJudgedAlsoWhileSomethingElseStopsIt(t *testing.T) {
+	for name, stop := range map[string]func(p *process, names []string) (resume func()){
+		"an empty config": func(p *process, _ []string) func() {
+			p.start(0, config{}).reconcile()
+			return func() { p.start(0, p.config) }
+		},
+		"a pause": func(p *process, names []string) func() {
+			annotate := func(value string) {
+				for _, name := range names {
+					p.edit(namespaceOf(name), "metadata: {annotations: {tenantry.io/paused: "+value+"}}")
+				}
+			}
+			annotate("x")
+			return func() { annotate("null") }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p, names := crowd(t, 12, firstOf("ConfigMap")...)
+			resume := stop(p, names)
+			p.replicas[0].leaveOneByOne(0, names...)
+			p.now = p.now.Add(time.Hour)
+			resume()
+			p.pass(pollEvery)
+			require.Empty(t, p.writes)
+			require.Len(t, p.stored().Held, len(names))
+		})
+	}
+}

@@ -52,7 +52,7 @@ func (g *gate) admit(ctx context.Context, in *plan.Input, unseen bool, ready []p
 	if err == nil {
 		err = g.record.change(ctx, func(d *draft) {
 			var c policy.Census
-			if request.Left && d.Held[ns].Count == 0 {
+			if request.Left && !d.Judged(ns) {
 				c = d.excuse(policy.Census{Tenants: g.record.host.Tenants(), Strays: g.record.members.leaving(ns)}, d.Suspicion == "")
 			}
 			verdict = d.gate.Admit(d.Record, request, c, d.now)

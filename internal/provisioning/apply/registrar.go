@@ -31,7 +31,7 @@ type registrar struct {
 	log       logr.Logger
 	now       func() time.Time
 	count     func(ctx context.Context, bearable func(error) bool) (map[string]int, bool, error)
-	outsiders  func(context.Context) (map[string]bool, error) // the namespaces that exist and do not match; nil if they may not be read
+	outsiders func(context.Context) (map[string]bool, error) // the namespaces that exist and do not match; nil if they may not be read
 	settled   chan struct{}                                  // closed once tenants need wait no longer
 
 	turn   chan struct{} // guards the keeper, and the three below
@@ -43,6 +43,7 @@ type registrar struct {
 	asks    []*ask
 	readAt  time.Time
 	stand   policy.Claim // as of the last change
+	ready   bool
 	refused string
 	judged  string // the selector that the record has been judged for
 	err     error  // why tenants may not go on yet
@@ -58,9 +59,9 @@ type ask struct {
 // A draft is the record in the middle of a change.
 type draft struct {
 	*policy.Record
-	gate     policy.Gate
-	now      time.Time
-	selected func(namespace string) bool
+	gate      policy.Gate
+	now       time.Time
+	selected  func(namespace string) bool
 	outsiders func() (map[string]bool, error)
 }
 
@@ -131,6 +132,12 @@ func (r *registrar) objection(prunes, leaves bool) error {
 	return nil
 }
 
+// waits reports whether this process leaves the tenants to another only because it is not ready.
+func (r *registrar) waits() (waits bool) {
+	r.update(func() { waits = r.stand.Superseded && !r.stand.Ready })
+	return waits
+}
+
 // refresh reads the record, unless a recent read will do. Only deletes wait for a record that is slow.
 func (r *registrar) refresh(ctx context.Context, recentWillDo bool) {
 	r.mu.Lock()
@@ -176,12 +183,14 @@ func (r *registrar) sync(ctx context.Context, asks []*ask) error {
 		r.gate, r.chosen = policy.NewGate(r.install, o.Selector, o.Namespaces, r.gate.Config.MaxDeletes, r.gate.Force), o.Selector
 		r.claim = policy.Claim{ID: r.claim.ID, Sharded: r.claim.Sharded}
 	}
-	select {
-	case <-r.host.Ready():
-		r.claim.Ready = true
-	default:
-	}
-	r.update(func() { r.claim.Refused = r.refused })
+	r.update(func() {
+		select {
+		case <-r.host.Ready():
+			r.ready = true
+		default:
+		}
+		r.claim.Ready, r.claim.Refused = r.ready || r.claim.Ready, r.refused
+	})
 	var claim policy.Claim
 	var finished []policy.Kind
 	began, before, outsiders := r.now(), r.Latest(), sync.OnceValues(func() (map[string]bool, error) { return r.outsiders(ctx) })

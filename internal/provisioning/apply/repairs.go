@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,8 +20,8 @@ const (
 
 // report tells of the steps that undid somebody's edit. An Event needs the right that comes with conditions.
 func (e *Engine) report(ctx context.Context, tenant plan.Tenant, done []plan.Step) {
-	for _, step := range done {
-		if !step.Repairs {
+	for i, step := range done {
+		if !step.Repairs || slices.ContainsFunc(done[:i], func(earlier plan.Step) bool { return earlier.Key == step.Key }) { // as in an adoption
 			continue
 		}
 		message := fmt.Sprintf("%s was deleted, and has been created again", step.Key)

@@ -154,6 +154,7 @@ func (r *run) take(ctx context.Context, step plan.Step) error {
 			r.in.Replaced[key] = step.Live
 		}
 		r.see(key, live)
+		r.teach(key, func(l *plan.Lesson) { l.Primed = l.Primed || step.Primes })
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		r.in.Situation, err = plan.Terminating, nil
 	case step.Op == plan.Create && !step.Post && refusesVersion(step, err):
@@ -163,7 +164,7 @@ func (r *run) take(ctx context.Context, step plan.Step) error {
 		if r.look(ctx, key) == nil && r.in.Have[key] != nil {
 			return nil
 		}
-	case len(causes) > 0 && (step.Op == plan.Update || step.Op == plan.Release):
+	case len(causes) > 0 && step.Op == plan.Update, unfit(step, err) && step.Op == plan.Release:
 		err = r.learn(ctx, step, causes, err)
 	}
 	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
@@ -180,7 +181,10 @@ func refusesVersion(step plan.Step, err error) bool {
 
 // learn finds out by dry runs why the server's validation refuses a step. It returns nil if that gives the next plan something new.
 func (r *run) learn(ctx context.Context, step plan.Step, causes []metav1.StatusCause, refusal error) error {
-	key := step.Key
+	key, first := step.Key, !r.in.Lessons[step.Key].Refused
+	if r.teach(key, func(l *plan.Lesson) { l.Refused = true }); first && step.Live.Body().GetManagedFields() == nil {
+		return nil // without owners, nothing shows what is in the way
+	}
 	if step.MergePatch != nil && step.Object != nil { // the first may have been stored
 		if err := r.look(ctx, key); err != nil || r.in.Have[key] == nil || r.in.Have[key].ResourceVersion != step.Live.ResourceVersion {
 			return err
@@ -224,13 +228,20 @@ func (r *run) refused(ctx context.Context, step plan.Step, edits []plan.Edit, pa
 		switch err := r.rehearse(ctx, step, patch(trial)); {
 		case err == nil:
 			taken = trial
-		case len(plan.Refused(step.Key, err)) == 0:
+		case !unfit(step, err):
 			return nil, err
 		case len(queue[0]) > 1:
 			queue = append(queue, plan.Split(queue[0])...)
 		}
 	}
 	return without(edits, taken), nil
+}
+
+// unfit reports whether the server refuses an object for what it would then be. That includes a role
+// that would get back rights which this process may not grant.
+func unfit(step plan.Step, err error) bool {
+	return len(plan.Refused(step.Key, err)) > 0 ||
+		step.Op == plan.Release && manifest.IsRole(step.Kind) && apierrors.IsForbidden(err) && strings.Contains(err.Error(), "attempting to grant RBAC permissions")
 }
 
 func without(edits, others []plan.Edit) []plan.Edit {

@@ -46,8 +46,8 @@ func (e *Engine) Ensure(ctx context.Context, t tenantry.Tenant) error {
 // Remove ends a membership. A leave does not wait for deletions that are held, nor for the release of what is kept.
 func (e *Engine) Remove(ctx context.Context, t tenantry.Tenant, reason tenantry.Reason) (err error) {
 	situation, left := map[tenantry.Reason]plan.Situation{tenantry.Deselected: plan.Left, tenantry.Deleted: plan.Gone}[reason]
+	var r *run
 	if left {
-		var r *run
 		if r, err = e.call(ctx, t, situation); err == nil && r.stopped == nil && r.verdict.Hold.Count == 0 {
 			err = joinProblems(slices.DeleteFunc(r.Problems, func(problem plan.Problem) bool {
 				k := e.Inventory.Kind(problem.Key)
@@ -64,7 +64,7 @@ func (e *Engine) Remove(ctx context.Context, t tenantry.Tenant, reason tenantry.
 	}
 	// Only a deselected tenant is retried for ever. What another leaves behind falls to the sweep.
 	if err == nil || reason == tenantry.Deleted {
-		e.members.release(t.Name, left && e.record.standing(false) == nil) // what left under a newer config was not ours to see
+		e.members.release(t.Name, r != nil && r.stopped == nil) // a leave that was stopped is judged with the others that are found later
 	}
 	return err
 }
@@ -135,6 +135,16 @@ func (e *Engine) settle(ctx context.Context, j job, w *writer) (*run, error) {
 		return nil, err
 	}
 	in, blind := j.in, e.prepare(ctx, &j)
+	if e.record.waits() { // it is as good as ready once it has a shard, or has seen all that it must
+		if len(blind) > 0 && e.host.Options().Coordination == nil {
+			return nil, joinProblems(blind)
+		}
+		e.record.update(func() { e.record.ready = true })
+		if err := e.record.change(ctx, nil); err != nil && !errors.Is(err, errStop) {
+			return nil, err
+		}
+		blind = e.prepare(ctx, &j)
+	}
 	if err := e.record.standing(false); err != nil {
 		return &run{stopped: err}, nil
 	}

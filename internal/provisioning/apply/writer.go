@@ -197,14 +197,19 @@ func (w *writer) do(ctx context.Context, step plan.Step) (live *plan.Live, err e
 }
 
 func (w *writer) write(ctx context.Context, step plan.Step) (live *plan.Live, err error) {
-	if live = step.Live; step.MergePatch != nil {
-		if live, err = w.patch(ctx, step.Key, types.MergePatchType, step.Manager, step.MergePatch); err != nil || step.Object == nil {
-			return live, err
-		}
+	if step.Primes {
+		empty := &unstructured.Unstructured{}
+		empty.SetGroupVersionKind(step.Object.GroupVersionKind())
+		empty.SetName(step.Name)
+		return w.apply(ctx, step.Live, plan.Step{Key: step.Key, Object: empty})
 	}
-	base := live
-	if live, err = w.apply(ctx, base, step); base != nil && (apierrors.IsBadRequest(err) || client.Code(err) == http.StatusInternalServerError) {
-		live, err = w.applyInServedVersion(ctx, base, step, err)
+	if live = step.Live; step.MergePatch != nil {
+		live, err = w.patch(ctx, step.Key, types.MergePatchType, step.Manager, step.MergePatch)
+	}
+	if base := live; err == nil && step.Object != nil {
+		if live, err = w.apply(ctx, base, step); base != nil && (apierrors.IsBadRequest(err) || client.Code(err) == http.StatusInternalServerError) {
+			live, err = w.applyInServedVersion(ctx, base, step, err)
+		}
 	}
 	if err != nil {
 		return nil, err

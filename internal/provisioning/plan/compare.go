@@ -71,6 +71,8 @@ func (in *Input) compare(want *Want, live *Live) (step Step, err error) {
 		return Step{}, err
 	}
 	step.Object = stamped(obj, marks, stamp)
+	lesson := in.Lessons[want.Key]
+	step.Primes = have.Object["spec"] != nil && !o.granular() && !lesson.Primed && (want.Patch || lesson.Refused)
 	for _, x := range unwanted {
 		step.Fields = append(step.Fields, x.name)
 	}
@@ -89,7 +91,9 @@ func (in *Input) compare(want *Want, live *Live) (step Step, err error) {
 
 // stampPatch keeps a patch's stamp through a repair, so that what is put back is not somebody's passing edit.
 func (in *Input) stampPatch(step *Step, have *unstructured.Unstructured, o owners) (stamp string, err error) {
-	if stamp = in.stampOf(step.Live); !step.Repairs {
+	if step.Repairs {
+		stamp = restamp(*step, have, in.stampOf(step.Live), o)
+	} else {
 		stamp, err = in.repatch(step, have, o)
 	}
 	if err == nil && step.Kind == manifest.Secret {
@@ -130,20 +134,34 @@ func (in *Input) clearWay(step *Step, have *unstructured.Unstructured, o owners,
 	if !step.Live.Ours {
 		fields.Insert(pathOf("metadata", "annotations", unclaimed))
 	}
-	step.Manager = MarksOf(in.Install.Name, step.Patch).Manager
-	step.MergePatch = step.Live.Reassigning(seize(have.GetManagedFields(), step.Manager, step.Object.GetAPIVersion(), fields, had))
+	marks, next := MarksOf(in.Install.Name, step.Patch), have
+	if step.Patch && step.Live.Ours { // what it seizes must be on record, even if the apply does not follow
+		next = stamped(have, marks, step.Object.GetAnnotations()[marks.stamp])
+	}
+	next = next.DeepCopy()
+	next.SetManagedFields(seize(have.GetManagedFields(), marks.Manager, step.Object.GetAPIVersion(), fields, had))
+	step.MergePatch, step.Manager = mergePatch(have.Object, next.Object), marks.Manager
 }
 
 // Sequel returns the merge patch that follows the step's apply, if any. A new object gets the labels and annotations
 // that others gave the one before. After an update, the fields that we set become ours alone.
+// What was put back for somebody who applies is left with no owner, or their next change would meet a conflict.
 func (s Step) Sequel(install string, result *Live) []byte {
 	if s.replaced != nil {
 		return carried(install, s.replaced, result)
 	}
-	if s.Op != Update || s.Patch || s.Want.Template.Mode == manifest.Exact { // exact takes what it needs to
+	if s.Op == Create {
 		return nil
 	}
 	entries := result.Body().GetManagedFields()
+	if len(s.Reverts) > 0 && slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool {
+		return e.Operation == metav1.ManagedFieldsOperationApply && !strings.HasSuffix(e.Manager, patchSuffix)
+	}) {
+		return result.Reassigning(slices.DeleteFunc(entries, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == Restorer(install) }))
+	}
+	if s.Op != Update || s.Patch || s.Want.Template.Mode == manifest.Exact { // exact takes what it needs to
+		return nil
+	}
 	ours := ownersOf(entries, install).ours
 	if !slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool {
 		return !isOurs(e, install) && !fieldsOf(e).Intersection(ours).Empty()

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 	"sigs.k8s.io/structured-merge-diff/v6/value"
 
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
@@ -16,9 +17,11 @@ func (o owners) differing(want, live any, same func(wanted, now any, ours, taken
 	for element, wanted := range o.parts(want, nil) {
 		element, now := o.find(live, element)
 		inner, ours, found := o.below(element), o.ours.Members.Has(element), []string{""}
-		if inner.granular() {
+		switch {
+		case element.FieldName == nil && get(put(live, fieldpath.Path{element}, nil), fieldpath.Path{element}) != nil: // a second entry overrides the first
+		case inner.granular():
 			found = inner.differing(wanted, now, same)
-		} else if same(wanted, now, ours, !ours && o.others.Members.Has(element)) {
+		case same(wanted, now, ours, !ours && o.others.Members.Has(element)):
 			continue
 		}
 		for _, path := range found {

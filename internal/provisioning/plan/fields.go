@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -185,12 +186,14 @@ func (e extra) extras(want any) (found []extra) {
 		}
 		if wanted == nil && (!x.ours || !x.theirs || e.inner.ours.Members.Has(element)) {
 			found = append(found, x)
-		} else if x.inner.granular() || !x.ours && !x.theirs {
+		} else if (wanted == nil || sameType(wanted, now)) && (x.inner.granular() || !x.ours && !x.theirs) {
 			found = append(found, x.extras(wanted)...)
 		}
 	}
 	return found
 }
+
+func sameType(a, b any) bool { return reflect.TypeOf(a) == reflect.TypeOf(b) }
 
 func extrasOf(want, live map[string]any, o owners) []extra {
 	return extra{Edit: Edit{value: live}, inner: o}.extras(want)

@@ -62,6 +62,8 @@ type Lesson struct {
 	Retried bool     // it was a trouble in an earlier call
 	Failure *Problem // ends the work on it, for now
 	Missed  bool     // it was ours, and somebody has deleted it
+	Refused bool     // the server's validation has refused a write
+	Primed  bool     // it has had an empty apply
 	Post    bool     // the server refuses to create it by an apply
 
 	// These hold for one version of the object.

@@ -35,9 +35,14 @@ func revertsBelow(live, before any, o owners, at fieldpath.Path) (edits []Edit) 
 	for element, now := range o.parts(live, at) {
 		was, _ := child(before, element)
 		inner, here := o.below(element), append(slices.Clip(at), element)
-		if theirs := holds(o.others, element); !inner.ours.Empty() && (was != nil || theirs || len(at) == 0) {
+		theirs := holds(o.others, element)
+		if element.FieldName == nil && was == nil { // an entry that we added goes or stays whole
+			theirs = o.others.Members.Has(element)
+		} else if !inner.ours.Empty() && (sameType(was, now) || was == nil && (theirs || len(at) == 0)) {
 			edits = append(edits, revertsBelow(now, was, inner, here)...)
-		} else if holds(o.ours, element) && !theirs {
+			continue
+		}
+		if holds(o.ours, element) && !theirs {
 			edits = append(edits, Edit{here, was})
 		}
 	}
@@ -68,7 +73,7 @@ func (s Step) Reverting(edits []Edit) []byte {
 func (in *Input) revert(step *Step, have, next *unstructured.Unstructured, edits []Edit, disowned *fieldpath.Set) {
 	spared := in.Lessons[step.Key].Spared
 	for _, e := range spared {
-		step.Reason += fmt.Sprintf("; %s stays, since the object would be invalid otherwise", e.path.String()[1:])
+		step.Reason += fmt.Sprintf("; %s stays, since the server refuses the object otherwise", e.path.String()[1:])
 	}
 	step.Reverts = slices.DeleteFunc(edits, func(e Edit) bool { return e.In(spared) })
 	next = (&unstructured.Unstructured{Object: edited(next.Object, step.Reverts...)}).DeepCopy()
@@ -98,15 +103,10 @@ func (in *Input) repatch(step *Step, have *unstructured.Unstructured, o owners) 
 	marks, want, stamp := MarksOf(in.Install.Name, true), step.Object.Object, in.stampOf(step.Live)
 	bare := unmarked(have, marks)
 	unwanted := slices.DeleteFunc(reverts(bare, stamp, o), func(e Edit) bool { return get(want, e.path) != nil })
-	var dropped, displaced []Edit
-	for _, e := range unwanted {
-		// What made way for a field of ours returns when that field goes.
-		if slices.ContainsFunc(unwanted, func(ours Edit) bool { return get(bare.Object, ours.path) != nil && ours.beside(e) }) {
-			dropped = append(dropped, e)
-		} else {
-			displaced = append(displaced, e)
-		}
-	}
+	// What made way for a field of ours returns when that field goes.
+	dropped := slices.DeleteFunc(slices.Clone(unwanted), func(e Edit) bool {
+		return !slices.ContainsFunc(unwanted, func(ours Edit) bool { return get(bare.Object, ours.path) != nil && ours.beside(e) })
+	})
 	disowned := setOf(dropped)
 	for _, x := range extrasOf(want, bare.Object, o) {
 		if x.ours && stamp == "" {
@@ -119,9 +119,9 @@ func (in *Input) repatch(step *Step, have *unstructured.Unstructured, o owners) 
 	}
 
 	before := in.unpatched(bare, stamp)
-	displaced = append(displaced, in.Lessons[step.Key].Displaced...)
 	for _, x := range extrasOf(want, before, o) {
-		if inside := len(x.path) > 1 && !manifest.Within(x.name, "metadata") && !manifest.Within(x.name, "data"); !x.In(displaced) && (!x.loose || !inside) {
+		displaced := x.In(in.Lessons[step.Key].Displaced) || get(have.Object, x.path) == nil && !x.In(step.Reverts)
+		if inside := len(x.path) > 1 && !manifest.Within(x.name, "metadata") && !manifest.Within(x.name, "data"); !displaced && (!x.loose || !inside) {
 			before = edited(before, Edit{path: x.path})
 		}
 	}
@@ -136,6 +136,20 @@ func (in *Input) repatch(step *Step, have *unstructured.Unstructured, o owners) 
 		return "", fmt.Errorf("%s is not patched: the values that would be replaced take over %d KiB, which is too much to store for putting them back", step.Key, maxBefore>>10)
 	}
 	return string(text), nil
+}
+
+// restamp is for a repair. It forgets the entries that their owner has removed, so that they go with the patch that adds them again.
+func restamp(step Step, have *unstructured.Unstructured, stamp string, o owners) string {
+	var before map[string]any
+	_ = kjson.Unmarshal([]byte(stamp), &before) // with no stamp, there are none
+	for _, x := range extrasOf(have.Object, before, o) {
+		if x.path[len(x.path)-1].FieldName == nil && get(step.Object.Object, x.path) != nil {
+			before = edited(before, Edit{path: x.path})
+			text, _ := json.Marshal(before) // cannot fail: it came from JSON
+			stamp = string(text)
+		}
+	}
+	return stamp
 }
 
 // unpatched returns an object as it would be with no install's patch. stamp is our own.

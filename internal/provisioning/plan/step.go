@@ -34,6 +34,7 @@ type Step struct {
 	MergePatch []byte
 	Manager    string
 	Object     *unstructured.Unstructured
+	Primes     bool // nobody owns any field yet, so an empty apply goes in its place, which makes the server show how lists merge
 	Post       bool // Object is sent as a plain create
 	// Reverts are the parts of MergePatch that undo a patch. The server may refuse some.
 	Reverts []Edit
@@ -49,4 +50,4 @@ func (s Step) Deletes() bool { return s.Op == Delete || s.Op == Recreate || s.st
 
 // Settles reports whether the step's result is what is wanted. Whatever defaults and webhooks
 // have made of it, applying again would make the same.
-func (s Step) Settles() bool { return (s.Op == Create || s.Op == Update) && !s.unfinished }
+func (s Step) Settles() bool { return (s.Op == Create || s.Op == Update) && !s.unfinished && !s.Primes }

@@ -72,7 +72,7 @@ func (c Claim) Next(r *Record, config Config, now time.Time) Claim {
 	delete(rest, c.ID)
 	others := slices.Collect(maps.Values(rest))
 	c.Contested = slices.ContainsFunc(others, func(p Process) bool { return p.Config != own })
-	if c.Installs = false; c.Contested && !c.Sharded && !c.Ready && !c.listed {
+	if c.Installs = false; c.Contested && !c.Ready && !c.listed {
 		c.Superseded = true // and the others notice nothing
 		return c
 	}
@@ -81,7 +81,7 @@ func (c Claim) Next(r *Record, config Config, now time.Time) Claim {
 		r.install(config, now)
 		r.Unsure = r.Unsure || c.Reselects // the wrong tenants may have been provisioned by now
 	}
-	c.listed, c.Superseded, c.Reselects = true, r.Config != config && !c.Sharded, r.Config.Tenants != config.Tenants && c.Sharded
+	c.Ready, c.listed, c.Superseded, c.Reselects = true, true, r.Config != config && !c.Sharded, r.Config.Tenants != config.Tenants && c.Sharded
 	c.signal(r, own, now)
 	return c
 }

@@ -82,8 +82,6 @@ var guards = []struct {
 	reason string
 	holds  func(hearing) bool
 }{
-	{BrokenRecord, "the record cannot be read, so nothing may be deleted; see the log for how to mend it",
-		func(h hearing) bool { return h.record.Broken }},
 	// The next hour must not finish what this one was kept from.
 	{OverBudget, "more deletions were due in one hour than provision.maxDeletes allows" + approve,
 		func(h hearing) bool { return h.held == OverBudget }},
@@ -92,6 +90,8 @@ var guards = []struct {
 	{LostRecord, "the record was lost, and may have held them" + force, func(h hearing) bool {
 		return !h.Force && (h.held == LostRecord || !h.record.LostUntil.IsZero() && (h.Unseen || !h.Left))
 	}},
+	{BrokenRecord, "the record cannot be read, so nothing may be deleted; see the log for how to mend it",
+		func(h hearing) bool { return h.record.Broken }},
 	{NoObjects, "the config lists no objects at all" + force,
 		func(h hearing) bool { return len(h.Manifests) == 0 && !h.Force }},
 	{NotCountable, "provision.maxDeletes cannot be counted, because the record cannot be stored; see the log for why",
@@ -141,7 +141,7 @@ func (g Gate) Admit(r *Record, req Request, c Census, now time.Time) (v Verdict)
 		r.allow(ns, -v.Granted)
 	}
 	h := hearing{Gate: g, Request: req, record: r, held: r.Held[ns].Cause, limited: g.limit(r) != 0}
-	if req.Left && !g.Force && h.held == "" && v.Granted == 0 {
+	if req.Left && !g.Force && !r.Judged(ns) && v.Granted == 0 {
 		h.massive = r.depart(ns, c, now)
 	}
 	cause := h.objection()

@@ -31,6 +31,11 @@ type Census struct {
 	Partial bool            // some kind could not be listed
 }
 
+// Judged reports whether a namespace is held until somebody approves, and not for a cause that may pass.
+func (r *Record) Judged(ns string) bool {
+	return slices.Contains([]Cause{OverBudget, MassDeparture, LostRecord}, r.Held[ns].Cause)
+}
+
 // Leavers returns the namespaces that count towards a mass departure.
 func (r *Record) Leavers(c Census) []string {
 	names := slices.AppendSeq(slices.Collect(maps.Keys(c.Strays)), maps.Keys(r.Departed))

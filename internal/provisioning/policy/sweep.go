@@ -19,7 +19,7 @@ func (g Gate) CountsFirst(r *Record) bool {
 // CountsAgain reports whether a sweep needs a census. found are those of its strays that are new, and left unseen.
 func (r *Record) CountsAgain(found []string, strays int) bool {
 	return !r.Config.Keep && (r.Keeping && strays == 0 ||
-		slices.ContainsFunc(found, func(ns string) bool { return r.Unsure || r.Held[ns].Count+r.Approved[ns] == 0 }))
+		slices.ContainsFunc(found, func(ns string) bool { return r.Unsure || !r.Judged(ns) && r.Approved[ns] == 0 }))
 }
 
 // A Kind is the state of a kind that a process follows.
