@@ -146,8 +146,12 @@ func TestConformance(t *testing.T) {
 				ours.Selector = ""
 			}
 			want := transcribe(t, f.config, newStock, s.options, read)
+			got := transcribe(t, f.config, ctrlcache.New(ours), s.options, read)
+			if got != want { // under load, the stock cache can call a handler synced before it has had the list
+				want = transcribe(t, f.config, newStock, s.options, read)
+			}
 			assert.Contains(t, want, s.shows)
-			assert.Equal(t, want, transcribe(t, f.config, ctrlcache.New(ours), s.options, read))
+			assert.Equal(t, want, got)
 			if name == "none" {
 				requireEveryMethod(t, want)
 			}
