@@ -178,7 +178,8 @@ func (r *registrar) update(change func()) {
 	change()
 }
 
-func (r *registrar) sync(ctx context.Context, asks []*ask) error {
+// catchUp brings the gate and the claim up to date with the process.
+func (r *registrar) catchUp() {
 	if o := r.host.Options(); o.Selector != r.chosen { // another selector is another config
 		r.gate, r.chosen = policy.NewGate(r.install, o.Selector, o.Namespaces, r.gate.Config.MaxDeletes, r.gate.Force), o.Selector
 		r.claim = policy.Claim{ID: r.claim.ID, Sharded: r.claim.Sharded}
@@ -191,6 +192,10 @@ func (r *registrar) sync(ctx context.Context, asks []*ask) error {
 		}
 		r.claim.Ready, r.claim.Refused = r.ready || r.claim.Ready, r.refused
 	})
+}
+
+func (r *registrar) sync(ctx context.Context, asks []*ask) error {
+	r.catchUp()
 	var claim policy.Claim
 	var finished []policy.Kind
 	began, before, outsiders := r.now(), r.Latest(), sync.OnceValues(func() (map[string]bool, error) { return r.outsiders(ctx) })

@@ -113,6 +113,10 @@ func (p *process) checkWrite(at address, old *object, sent *unstructured.Unstruc
 		now.adopted, now.promised, now.discarded = now.foreign || now.adopted, want.Template.Keep, want.Template.Discard
 		now.condemned = now.condemned || want.Template.Mode == manifest.Exact
 	}
+	p.checkTheirsStay(at, now, patching)
+}
+
+func (p *process) checkTheirsStay(at address, now *object, patching bool) {
 	have := leaves(now.Unstructured)
 	for path, value := range now.theirs {
 		if value != nil && !reflect.DeepEqual(have[path], value) {

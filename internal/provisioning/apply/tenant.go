@@ -26,11 +26,12 @@ func (e *Engine) Ensure(ctx context.Context, t tenantry.Tenant) error {
 		return err
 	}
 	problems := r.Problems
-	if errors.Is(r.stopped, errPaused) {
+	switch {
+	case errors.Is(r.stopped, errPaused):
 		problems = []plan.Problem{{Severity: plan.Standing, Err: r.stopped}}
-	} else if r.stopped != nil { // another process has the last word, which is no fault of the tenant's
+	case r.stopped != nil: // another process has the last word, which is no fault of the tenant's
 		return nil
-	} else if r.verdict.Hold.Count > 0 {
+	case r.verdict.Hold.Count > 0:
 		problems = append(problems, plan.Problem{Severity: plan.Standing, Err: e.gate.describe(r.verdict.Hold, r.held)})
 	}
 	switch err := joinProblems(problems); {

@@ -172,7 +172,7 @@ func (w *world) deleteNamespace(name string) {
 	}
 	w.createNamespace(name)
 	if p != nil && p.members[name].UID != "" && p.catchUp() == nil {
-		p.remove(name, tenantry.Deleted)
+		_ = p.remove(name, tenantry.Deleted) // what is left falls to the sweep
 	}
 }
 
@@ -182,7 +182,7 @@ func (w *world) handOver(name string, replica int) {
 		return
 	}
 	if w.owners[name] = replica; from != nil && from.members[name].UID != "" {
-		from.remove(name, tenantry.Moved)
+		require.NoError(w.t, from.remove(name, tenantry.Moved))
 	}
 	if to := w.replicas[replica]; to != nil {
 		to.engine.Took(w.tenant(name).Shard)

@@ -10,8 +10,9 @@ import (
 
 const (
 	// A departure is a mass one if more than fewLeavers, and more than one in massShare, leave within DepartureWindow.
-	fewLeavers      = 5
-	massShare       = 5
+	fewLeavers = 5
+	massShare  = 5
+	// DepartureWindow is how long a leaver counts.
 	DepartureWindow = 5 * time.Minute
 	// maxListed keeps the record within a ConfigMap's size. Namespaces past it are held all the same.
 	maxListed = 8000
