@@ -34,8 +34,9 @@ type Provisioner struct {
 // A term is the time of one config, which has an engine of its own.
 type term struct {
 	*apply.Engine
-	over context.Context
-	end  context.CancelFunc
+	chosen chan struct{} // closed once the manager has its tenants, which its census needs
+	over   context.Context
+	end    context.CancelFunc
 }
 
 // Start is Register for a program that will call Update.
@@ -48,6 +49,7 @@ func start(mgr *tenantry.Manager, opts Options, updates bool) (*Provisioner, err
 	if err != nil {
 		return nil, err
 	}
+	close(t.chosen)
 	if p.current.Store(t); updates {
 		annotations = []string{tenantry.AnyAnnotation}
 	}
@@ -86,7 +88,7 @@ func (p *Provisioner) begin(opts Options, selector string, listed []string) (*te
 		return nil, nil, err
 	}
 	config.ID = p.id
-	t := &term{}
+	t := &term{chosen: make(chan struct{})}
 	if t.Engine, err = apply.New(config); err != nil {
 		return nil, nil, fmt.Errorf("provision: %w", err)
 	}
@@ -115,8 +117,7 @@ func (p *Provisioner) call(ctx context.Context, work func(context.Context, *term
 
 func (p *Provisioner) run(ctx context.Context) {
 	_ = p.call(ctx, func(ctx context.Context, t *term) error { // it never fails
-		p.mu.Lock()   // the tenants of an update must be known before its census
-		p.mu.Unlock() //nolint:gocritic,staticcheck // it only waits
+		<-t.chosen
 		t.Run(ctx, extend.Feeds(p.manager))
 		return nil
 	})
@@ -152,6 +153,7 @@ func (p *Provisioner) Update(opts Options, selector string, namespaces []string)
 		}
 	}
 	p.listed = namespaces
+	close(t.chosen)
 	for _, tenant := range p.manager.Snapshot() {
 		p.manager.Resync(tenant.Name, Name)
 	}
