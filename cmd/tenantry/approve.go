@@ -18,6 +18,7 @@ them first. Running processes need no restart.
 Give the daemon's config, which says where its record is: the ConfigMap <name>-provisioned-kinds.
 It needs get and update on that. The exit code is 0 also if nothing is held.`,
 		Example: `  tenantry approve --config tenantry.yaml
+  tenantry approve --config-from configmap/tenantry-system/tenantry-platform
   tenantry approve --preset fission --context staging`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -23,6 +23,7 @@ names and whether the current user has the rights that it needs. Nothing is
 written. The exit code is 1 if there is a problem.`,
 		Example: `  tenantry check --config tenantry.yaml --offline
   tenantry check --config tenantry.yaml --kubeconfig daemon.kubeconfig
+  helm template platform deploy/helm/tenantry -f values.yaml | tenantry check --config - --offline
   tenantry check --preset fission`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -38,7 +39,7 @@ written. The exit code is 1 if there is a problem.`,
 		},
 	}
 	s.addFlags(cmd)
-	cmd.Flags().BoolVar(&offline, "offline", false, "use no cluster: print the config as it was read, and the rights that it needs")
+	cmd.Flags().BoolVar(&offline, "offline", false, "check nothing against the cluster: print the config as it was read, and the rights that it needs")
 	return cmd
 }
 

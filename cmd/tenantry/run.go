@@ -23,6 +23,7 @@ func newRunCommand() *cobra.Command {
 		Short: "Provision every tenant, repair drift and clean up after those that leave",
 		Example: `  tenantry run --config tenantry.yaml
   tenantry run --config tenantry.yaml --context staging --log-format text
+  tenantry run --config-from configmap/tenantry-system/tenantry   # follows its changes
   tenantry run --preset fission --control-plane-namespace fission`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -39,6 +40,7 @@ func newRunCommand() *cobra.Command {
 			for _, warning := range opts.Config.Warnings {
 				opts.Log.Info("check the config", "warning", warning)
 			}
+			opts.Overrides = overridesOf(cmd)
 			return daemon.Run(cmd.Context(), opts)
 		},
 	}

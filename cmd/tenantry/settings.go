@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
@@ -28,8 +29,34 @@ var keyFlags = []struct{ flag, key, usage string }{
 
 // settings are the flags of every command that acts on one config.
 type settings struct {
-	file string
+	source configFlags
 	kubeconfigFlags
+}
+
+// configFlags say where a config is.
+type configFlags struct{ file, from string }
+
+func (c *configFlags) addTo(cmd *cobra.Command) {
+	cmd.Flags().StringVarP(&c.file, "config", "c", "", "config `FILE`, or the output of helm template or kustomize build; - for standard input")
+	cmd.Flags().StringVar(&c.from, "config-from", "", "`OBJECT` that holds the config: configmap/NAMESPACE/NAME or secret/NAMESPACE/NAME")
+}
+
+func (c *configFlags) load(cmd *cobra.Command, cluster kubeconfigFlags, overrides ...config.Override) (*config.Config, error) {
+	if !cmd.Flags().Changed("config-from") {
+		return config.Load(c.file, overrides...)
+	}
+	if c.file != "" {
+		return nil, errors.New("--config and --config-from each give the whole config; use one of them")
+	}
+	ref, err := config.ParseRef(c.from)
+	if err != nil {
+		return nil, err
+	}
+	restConfig, _, err := daemon.Kubeconfig(cluster.kubeconfig, cluster.context)
+	if err != nil {
+		return nil, err
+	}
+	return daemon.LoadFrom(cmd.Context(), restConfig, ref, overrides...)
 }
 
 // kubeconfigFlags choose a cluster, as kubectl's do.
@@ -43,7 +70,7 @@ func (k *kubeconfigFlags) addTo(cmd *cobra.Command) {
 func (s *settings) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVarP(&s.file, "config", "c", "", "config `FILE`; the flags below override it")
+	s.source.addTo(cmd)
 	s.addTo(cmd)
 	for _, f := range keyFlags {
 		flags.String(f.flag, "", f.usage)
@@ -52,13 +79,16 @@ func (s *settings) addFlags(cmd *cobra.Command) {
 }
 
 func (s *settings) load(cmd *cobra.Command) (*config.Config, error) {
-	var overrides []config.Override
+	return s.source.load(cmd, s.kubeconfigFlags, overridesOf(cmd)...)
+}
+
+func overridesOf(cmd *cobra.Command) (overrides []config.Override) {
 	for _, f := range keyFlags {
 		if flag := cmd.Flags().Lookup(f.flag); flag.Changed {
 			overrides = append(overrides, config.Override{Flag: "--" + f.flag, Key: f.key, Value: flag.Value.String()})
 		}
 	}
-	return config.Load(s.file, overrides...)
+	return overrides
 }
 
 // cluster finds the cluster, and gives c the process's own namespace if it names none.

@@ -1,7 +1,9 @@
-// Package config reads the daemon's config file. Every fault names its file, line and cause.
+// Package config reads the daemon's config, from a file or from the keys of a ConfigMap or Secret.
+// Every fault names its file, line and cause.
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -19,6 +21,7 @@ import (
 // Limits, set well above real use.
 const (
 	maxFileSize = 4 << 20
+	maxRendered = 32 << 20 // the objects among which a config is looked for
 	maxDepth    = 64
 	maxNodes    = 500_000 // keys and values, after aliases are expanded
 	maxText     = 4 * maxFileSize
@@ -44,6 +47,8 @@ type Config struct {
 	Coordination *Coordination
 	Provision    Provision
 
+	// From is the object in the cluster that the config was read from, or nil.
+	From *Ref
 	// Warnings are about things that are valid but seldom meant.
 	Warnings []string
 }
@@ -80,16 +85,45 @@ type Override struct {
 	Flag, Key, Value string
 }
 
-// Load reads the file at path, if path is not empty, and applies the overrides.
+// Load reads the file at path, if path is not empty, and applies the overrides. The path "-" is
+// standard input. The file is a config, or Kubernetes objects of which one holds a config.
 func Load(path string, overrides ...Override) (*Config, error) {
 	if path == "" {
 		return Parse("", nil, overrides...)
 	}
-	data, err := readFile(path)
+	source, data, err := readInput(path)
 	if err != nil {
-		return nil, fmt.Errorf("%s: cannot read the config file: %w; check the path given to --config", path, withoutPath(err))
+		return nil, err
 	}
-	return Parse(path, data, overrides...)
+	rendered, err := findRendered(source, data)
+	if err != nil {
+		return nil, err
+	} else if rendered == nil {
+		return Parse(source, data, overrides...)
+	}
+	c, err := rendered.Parse(overrides...)
+	if err != nil {
+		return nil, err
+	}
+	c.From = nil // what the cluster has under that name may be another config
+	return c, nil
+}
+
+// readInput also returns what messages call the input.
+func readInput(path string) (source string, data []byte, err error) {
+	if path != "-" {
+		if data, err = readFile(path, maxRendered); err != nil {
+			return "", nil, fmt.Errorf("%s: cannot read the config file: %w; check the path given to --config", path, withoutPath(err))
+		}
+		return path, data, nil
+	}
+	data, err = io.ReadAll(io.LimitReader(os.Stdin, maxRendered+1))
+	if err != nil {
+		return "", nil, fmt.Errorf("cannot read the config from standard input: %w", withoutPath(err))
+	} else if len(bytes.TrimSpace(data)) == 0 {
+		return "", nil, errors.New("standard input is empty, so there is no config; check the command that feeds it")
+	}
+	return "standard input", data, nil
 }
 
 // withoutPath is for messages that name the path themselves.
@@ -100,18 +134,23 @@ func withoutPath(err error) error {
 	return err
 }
 
-func readFile(path string) ([]byte, error) {
+// readFile stops one byte past limit.
+func readFile(path string, limit int64) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	return io.ReadAll(io.LimitReader(f, limit+1))
 }
 
 // Parse reads data, which messages call file, and applies the overrides.
 // The paths in provision.files are relative to file's folder.
 func Parse(file string, data []byte, overrides ...Override) (*Config, error) {
+	return parse(file, data, (*reader).readFiles, overrides)
+}
+
+func parse(file string, data []byte, readFiles func(*reader) error, overrides []Override) (*Config, error) {
 	r := &reader{source: file, origin: map[string]string{}}
 	root, err := r.document(data)
 	if err != nil {
@@ -130,7 +169,7 @@ func Parse(file string, data []byte, overrides ...Override) (*Config, error) {
 		}
 	}
 	r.source = file
-	if err := r.readFiles(); err != nil {
+	if err := readFiles(r); err != nil {
 		return nil, err
 	}
 	if err := r.applyPreset(c); err != nil {
@@ -162,7 +201,7 @@ func (r *reader) finish(c *Config) error {
 	const needsSelector = "%s: %s needs Namespace objects, which are not read with only a list of namespaces; add a selector or remove it"
 	switch {
 	case c.Selector == "" && len(c.Namespaces) == 0 && r.source == "":
-		return errors.New("no tenants are chosen; give --config, --preset, --selector or --namespaces")
+		return errors.New("no tenants are chosen; give --config, --config-from, --preset, --selector or --namespaces")
 	case c.Selector == "" && len(c.Namespaces) == 0:
 		return fmt.Errorf("%s:1: no tenants are chosen; set selector, namespaces or both", r.source)
 	case c.Selector == "" && c.Conditions:

@@ -31,8 +31,6 @@ func (r *reader) pathList(key string, n *yaml.Node) ([]*yaml.Node, error) {
 // error, since the objects of a manifest that is left out get deleted.
 func (r *reader) readFiles() error {
 	configFile := r.source
-	defer func() { r.source = configFile }()
-
 	finder := newFinder(configFile)
 	var files []string
 	for _, item := range r.paths {
@@ -48,20 +46,22 @@ func (r *reader) readFiles() error {
 	}
 	r.warnings = append(r.warnings, finder.warnings...)
 	for _, file := range files {
-		r.source = file
-		if err := r.readManifests(); err != nil {
+		data, err := readFile(file, maxFileSize)
+		if err != nil {
+			return fmt.Errorf("%s: cannot read the file: %w", file, withoutPath(err))
+		}
+		if err := r.readManifests(file, data); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// readManifests adds the manifests of the file r.source.
-func (r *reader) readManifests() error {
-	data, err := readFile(r.source)
-	if err != nil {
-		return fmt.Errorf("%s: cannot read the file: %w", r.source, withoutPath(err))
-	}
+// readManifests adds the manifests of one file.
+func (r *reader) readManifests(file string, data []byte) error {
+	configFile := r.source
+	defer func() { r.source = configFile }()
+	r.source = file
 	if len(data) > maxFileSize {
 		return fmt.Errorf("%s: the file is larger than the limit of %d MiB; check that it holds manifests", r.source, maxFileSize>>20)
 	}

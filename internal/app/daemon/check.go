@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -21,7 +22,7 @@ import (
 // warnings of what would keep it from clearing up after an earlier config, or from being
 // uninstalled. It stores nothing there.
 func Check(ctx context.Context, c *config.Config, restConfig *rest.Config) (problems, warnings []string, err error) {
-	if _, err := newManager(Options{Config: c, REST: restConfig}, nil); err != nil {
+	if _, _, err := newManager(Options{Config: c, REST: restConfig}, nil); err != nil {
 		return nil, nil, err
 	}
 	if err := Reach(ctx, restConfig); err != nil {
@@ -61,6 +62,22 @@ func Check(ctx context.Context, c *config.Config, restConfig *rest.Config) (prob
 		warnings = append(warnings, warnOfMissing(ctx, client, rights.ForUninstall(c))...)
 	}
 	return slices.Compact(problems), warnings, nil
+}
+
+// lacking returns the rights and kinds that next needs beyond old, and that the cluster does not give yet.
+// It asks nothing if next needs no more.
+func lacking(ctx context.Context, client kubernetes.Interface, old, next *config.Config) []string {
+	if len(rights.For(next, nil).Beyond(rights.For(old, nil))) == 0 {
+		return nil
+	}
+	served := &catalog{client, map[schema.GroupVersion][]metav1.APIResource{}}
+	_, known, oldErr := checkKinds(ctx, old, served)
+	resources, lacks, err := checkKinds(ctx, next, served)
+	if err := cmp.Or(err, oldErr); err != nil {
+		return []string{err.Error()}
+	}
+	lacks = slices.DeleteFunc(lacks, func(problem string) bool { return slices.Contains(known, problem) })
+	return append(lacks, warnOfMissing(ctx, client, rights.For(next, resources).Beyond(rights.For(old, resources)))...)
 }
 
 func checkKinds(ctx context.Context, c *config.Config, served *catalog) (resources map[schema.GroupKind]string, problems []string, err error) {

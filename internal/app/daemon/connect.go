@@ -43,12 +43,16 @@ func Kubeconfig(path, contextName string) (*rest.Config, string, error) {
 
 // Connect returns a client for a few requests, and a function that closes its connections.
 func Connect(config *rest.Config) (*kubernetes.Clientset, func(), error) {
+	return connect(config, requestTimeout)
+}
+
+func connect(config *rest.Config, timeout time.Duration) (*kubernetes.Clientset, func(), error) {
 	config = rest.CopyConfig(config)
 	if config.Dial == nil {
 		config.Dial = (&net.Dialer{}).DialContext
 	}
 	dialer := connrotation.NewDialer(config.Dial)
-	config.Dial, config.Timeout, config.QPS = dialer.DialContext, requestTimeout, -1
+	config.Dial, config.Timeout, config.QPS = dialer.DialContext, timeout, -1
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot use the kubeconfig: %w", err)

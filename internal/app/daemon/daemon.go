@@ -20,6 +20,7 @@ import (
 // Options is what the command line adds to the config file.
 type Options struct {
 	Config      *config.Config
+	Overrides   []config.Override // those that made Config, for the later states of a stored one
 	REST        *rest.Config
 	Listen      string // health and metrics; empty for none
 	AdminListen string // the status page and pprof; empty for none
@@ -36,14 +37,16 @@ type Running struct {
 	Addr, AdminAddr net.Addr
 }
 
-// Run serves until ctx ends, and returns once everything has stopped.
+// Run serves until ctx ends, and returns once everything has stopped. If the config
+// came from the cluster, Run follows its changes.
 func Run(ctx context.Context, opts Options) error {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	mgr, err := newManager(opts, registry)
+	mgr, target, err := newManager(opts, registry)
 	if err != nil {
 		return err
 	}
+	reloader := newReloader(opts, target, registry)
 	if err := Reach(ctx, opts.REST); ctx.Err() != nil {
 		return nil
 	} else if err != nil {
@@ -69,6 +72,9 @@ func Run(ctx context.Context, opts Options) error {
 	}
 	group.Go(public.serve)
 	group.Go(admin.serve)
+	if opts.Config.From != nil {
+		group.Go(func() error { return follow(ctx, opts, reloader) })
+	}
 	group.Go(func() error {
 		select {
 		case <-mgr.Ready():
@@ -91,21 +97,26 @@ func Run(ctx context.Context, opts Options) error {
 }
 
 // newManager does no I/O, so Check can use it to learn what the library would refuse.
-func newManager(opts Options, registry prometheus.Registerer) (*tenantry.Manager, error) {
+// The updater is of use only for a config from the cluster.
+func newManager(opts Options, registry prometheus.Registerer) (mgr *tenantry.Manager, target updater, err error) {
 	options := opts.manager()
 	options.Registerer = registry
-	mgr, err := tenantry.New(opts.REST, options)
-	if err != nil {
-		return nil, err
+	if mgr, err = tenantry.New(opts.REST, options); err != nil {
+		return nil, nil, err
 	}
 	// A named install without objects may have had some, and must then say that it holds them.
-	if opts.Config.Name == "" {
-		return mgr, nil
+	switch {
+	case opts.Config.Name == "":
+		target = &tenantsOnly{mgr, opts.Config.Namespaces}
+	case opts.Config.From == nil:
+		err = provision.Register(mgr, opts.provision())
+	default:
+		target, err = provision.Start(mgr, opts.provision())
 	}
-	if err := provision.Register(mgr, opts.provision()); err != nil {
-		return nil, fmt.Errorf("cannot set up provisioning: %w", err)
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot set up provisioning: %w", err)
 	}
-	return mgr, nil
+	return mgr, target, nil
 }
 
 func (o Options) manager() tenantry.Options {

@@ -37,7 +37,7 @@ func AwaitMatch(ctx context.Context, opts Options, limit time.Duration) (*provis
 	if opts.Config.Name == "" {
 		return nil, errNoName
 	}
-	if _, err := newManager(opts, nil); err != nil {
+	if _, _, err := newManager(opts, nil); err != nil {
 		return nil, err
 	}
 	return awaitMatch(ctx, limit, func(ctx context.Context) (*provision.Report, error) { return Preview(ctx, opts) })

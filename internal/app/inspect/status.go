@@ -32,6 +32,7 @@ type Component struct {
 	Shards         []Shard   `json:"shards"`
 	Unhealthy      []Tenant  `json:"unhealthy"`
 	Held           []Held    `json:"heldDeletions,omitempty"`
+	Refused        []Refusal `json:"refusedConfigs,omitempty"`
 }
 
 // A Replica is a process with a membership Lease.
@@ -86,6 +87,7 @@ func (s Stored) Status() Status {
 			c.Held = append(c.Held, held)
 		}
 	}
+	components.addRefusals(s.Records)
 	status := Status{Components: []*Component{}, Warnings: append(warnings, s.gap.warnings(nil)...)}
 	for _, name := range slices.Sorted(maps.Keys(components)) {
 		status.Components = append(status.Components, components[name])

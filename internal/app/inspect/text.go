@@ -71,7 +71,7 @@ func (p Printer) block(lines ...line) {
 
 func (p Printer) age(t time.Time) string { return duration.HumanDuration(max(p.Now.Sub(t), 0)) }
 
-// Status prints up to five tables, in kubectl's manner.
+// Status prints its tables, in kubectl's manner.
 func (p Printer) Status(s Status) {
 	if len(s.Components) == 0 {
 		p.block(row(false, "No components found: there are no tenantry.io conditions and no Leases."))
@@ -120,7 +120,7 @@ func (p Printer) Status(s Status) {
 		tenants = append(tenants[:1+shownTenants], row(false, fmt.Sprintf("and %d more; -o json lists them all", more)))
 	}
 	p.block(components...)
-	for _, table := range [][]line{replicas, shards, tenants, held} {
+	for _, table := range [][]line{replicas, shards, tenants, held, refusalTable(s)} {
 		if len(table) > 1 {
 			fmt.Fprintln(p.Out)
 			p.block(table...)

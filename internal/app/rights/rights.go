@@ -32,6 +32,9 @@ type Needs []Need
 // server gave for c's kinds; those that it lacks, or all if it is nil, are guessed.
 func For(c *config.Config, resources map[schema.GroupKind]string) Needs {
 	var needs Needs
+	if from := c.From; from != nil {
+		needs.add(Need{Namespace: from.Namespace, Rule: named(rule("", from.Resource(), "get", "watch"), from.Name), Why: "to follow the config"})
+	}
 	if c.Selector != "" {
 		needs.add(Need{Rule: rule("", "namespaces", "list", "watch"), Why: "to find tenants"})
 	}
@@ -122,12 +125,19 @@ func ownerRule(gk schema.GroupKind, resources map[schema.GroupKind]string, verbs
 }
 
 func (n *Needs) add(need Need) {
-	if !slices.ContainsFunc(*n, func(other Need) bool {
-		return other.Namespace == need.Namespace && reflect.DeepEqual(other.Rule, need.Rule) && reflect.DeepEqual(other.Instead, need.Instead)
-	}) {
+	if !n.has(need) {
 		*n = append(*n, need)
 	}
 }
+
+func (n Needs) has(need Need) bool {
+	return slices.ContainsFunc(n, func(other Need) bool {
+		return other.Namespace == need.Namespace && reflect.DeepEqual(other.Rule, need.Rule) && reflect.DeepEqual(other.Instead, need.Instead)
+	})
+}
+
+// Beyond returns the needs that are not among others.
+func (n Needs) Beyond(others Needs) Needs { return slices.DeleteFunc(slices.Clone(n), others.has) }
 
 // ByNamespace returns the rules of a Role for each namespace, and of a ClusterRole under "".
 func (n Needs) ByNamespace() map[string][]rbacv1.PolicyRule {
