@@ -23,15 +23,17 @@ func TestMain(m *testing.M) { clustertest.Main(m) }
 
 // start runs the daemon until it is ready.
 func start(t *testing.T, c *config.Config, user *clustertest.User) (requests *apirecord.Recorder, running daemon.Running, stop func()) {
+	return startWith(t, daemon.Options{Config: c}, user)
+}
+
+func startWith(t *testing.T, opts daemon.Options, user *clustertest.User) (requests *apirecord.Recorder, running daemon.Running, stop func()) {
 	requests = &apirecord.Recorder{}
 	ctx, cancel := context.WithCancel(context.Background())
 	started, done := make(chan daemon.Running, 1), make(chan error, 1)
 	go func() {
 		defer close(started)
-		done <- daemon.Run(ctx, daemon.Options{
-			Config: c, REST: requests.Wrap(user.Config), Listen: "127.0.0.1:0",
-			Started: func(r daemon.Running) { started <- r },
-		})
+		opts.REST, opts.Listen, opts.Started = requests.Wrap(user.Config), "127.0.0.1:0", func(r daemon.Running) { started <- r }
+		done <- daemon.Run(ctx, opts)
 	}()
 	stop = sync.OnceFunc(func() {
 		cancel()
