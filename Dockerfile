@@ -11,6 +11,7 @@ RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
 FROM scratch
 COPY --from=build /tenantry /tenantry
 COPY LICENSE /LICENSE
+# A number, since the chart sets runAsNonRoot and no user, and the kubelet cannot judge a name.
 USER 65532:65532
 EXPOSE 8080
 ENTRYPOINT ["/tenantry"]

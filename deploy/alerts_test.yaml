@@ -149,3 +149,54 @@ tests:
             exp_annotations:
               summary: "A shard of skewed has over twice the average number of tenants"
               runbook: docs/operations.md#tenantryshardskew
+
+  - name: a pause is an alarm after an hour, summed over the replicas
+    interval: 1m
+    input_series:
+      - {series: 'tenantry_provision_paused_tenants{job="a",instance="1"}', values: '1x70'}
+      - {series: 'tenantry_provision_paused_tenants{job="a",instance="2"}', values: '1x70'}
+      - {series: 'tenantry_provision_paused_tenants{job="a",instance="3"}', values: '0x70'}
+      - {series: 'tenantry_provision_paused_tenants{job="b",instance="1"}', values: '1x3 0x70'}
+    alert_rule_test:
+      - {alertname: TenantryTenantsPaused, eval_time: 59m}
+      - alertname: TenantryTenantsPaused
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {job: a, severity: warning}
+            exp_annotations:
+              summary: "a has had paused tenants for an hour: 2"
+              runbook: docs/operations.md#tenantrytenantspaused
+
+  - name: a refused config is one alarm, unless it is mended soon
+    interval: 1m
+    input_series:
+      - {series: 'tenantry_config_refused{job="a",instance="1"}', values: '1x10'}
+      - {series: 'tenantry_config_refused{job="a",instance="2"}', values: '1x10'}
+      - {series: 'tenantry_config_refused{job="a",instance="3"}', values: '0x10'}
+      - {series: 'tenantry_config_refused{job="b",instance="1"}', values: '1x3 0x10'}
+    alert_rule_test:
+      - {alertname: TenantryConfigRefused, eval_time: 4m}
+      - alertname: TenantryConfigRefused
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: a, severity: warning}
+            exp_annotations:
+              summary: "a cannot use its stored config, and runs on an earlier one; tenantry status gives the error"
+              runbook: docs/operations.md#tenantryconfigrefused
+
+  - name: a restart that a rollout brings is no alarm
+    interval: 1m
+    input_series:
+      - {series: 'tenantry_config_needs_restart{job="a",instance="1"}', values: '1x40'}
+      - {series: 'tenantry_config_needs_restart{job="a",instance="2"}', values: '1x40'}
+      - {series: 'tenantry_config_needs_restart{job="a",instance="3"}', values: '0x40'}
+      - {series: 'tenantry_config_needs_restart{job="b",instance="1"}', values: '1x3 0x40'}
+    alert_rule_test:
+      - {alertname: TenantryRestartNeeded, eval_time: 29m}
+      - alertname: TenantryRestartNeeded
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {job: a, severity: info}
+            exp_annotations:
+              summary: "A change in the config of a waits for a restart"
+              runbook: docs/operations.md#tenantryrestartneeded

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -61,9 +62,9 @@ func provisioning(objects ...string) string {
 // rendered has the fields of any of the chart's objects that the tests look at.
 type rendered struct {
 	metav1.PartialObjectMetadata `json:",inline"`
-	Rules                        []rbacv1.PolicyRule `json:"rules"`
-	Data                         map[string]string   `json:"data"`
-	StringData                   map[string]string   `json:"stringData"`
+	Rules                        []rbacv1.PolicyRule                       `json:"rules"`
+	Data                         map[string]string                         `json:"data"`
+	Spec                         struct{ Template corev1.PodTemplateSpec } `json:"spec"`
 }
 
 func template(t *testing.T, values string) (text string, err error) {
@@ -73,9 +74,13 @@ func template(t *testing.T, values string) (text string, err error) {
 	return string(out), err
 }
 
-func render(t *testing.T, values string) (objects []rendered) {
+func render(t *testing.T, values string) []rendered {
 	text, err := template(t, values)
 	require.NoError(t, err, text)
+	return objectsIn(t, text)
+}
+
+func objectsIn(t *testing.T, text string) (objects []rendered) {
 	for document := range strings.SplitSeq(text, "\n---\n") {
 		var object rendered
 		require.NoError(t, yaml.Unmarshal([]byte(document), &object))
@@ -151,27 +156,24 @@ func TestChartGrantsExactlyWhatItsConfigNeeds(t *testing.T) {
 
 // renderRights returns the config that the chart gives the daemon, and the rights.
 func renderRights(t *testing.T, values string) (c *config.Config, granted map[string][]rbacv1.PolicyRule) {
+	text, err := template(t, values)
+	require.NoError(t, err, text)
+	path := filepath.Join(t.TempDir(), "rendered.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	c, err = config.Load(path)
+	require.NoError(t, err)
+	holdsSecret := slices.ContainsFunc(c.Provision.Objects, func(t manifest.Template) bool { return t.GVK.GroupKind() == manifest.Secret })
+	c.From = &config.Ref{Secret: holdsSecret, Namespace: "ops", Name: "tenantry-shop"}
+
 	granted = map[string][]rbacv1.PolicyRule{}
-	for _, o := range render(t, values) {
+	for _, o := range objectsIn(t, text) {
 		granted[o.Namespace] = append(granted[o.Namespace], o.Rules...)
-		mounted := o.Data
-		if o.Kind == "Secret" {
-			mounted = o.StringData
+		if o.Data[config.Key] != "" {
+			assert.Equal(t, holdsSecret, o.Kind == "Secret")
+		} else if o.Kind == "Deployment" {
+			assert.Contains(t, o.Spec.Template.Spec.Containers[0].Args, "--config-from="+c.From.String())
 		}
-		if mounted["tenantry.yaml"] == "" {
-			continue
-		}
-		dir := t.TempDir()
-		for name, text := range mounted {
-			require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
-		}
-		var err error
-		c, err = config.Load(filepath.Join(dir, "tenantry.yaml"))
-		require.NoError(t, err)
-		holdsSecret := slices.ContainsFunc(c.Provision.Objects, func(t manifest.Template) bool { return t.GVK.GroupKind() == manifest.Secret })
-		assert.Equal(t, holdsSecret, o.Kind == "Secret")
 	}
-	require.NotNil(t, c)
 	return c, granted
 }
 
@@ -187,27 +189,54 @@ func TestChartGrantsExactlyWhatRetiredKindsNeed(t *testing.T) {
 	}
 }
 
-func TestFilesKeepTheirTextAndOrderAndRollThePods(t *testing.T) {
+func TestFilesKeepTheirTextAndOrder(t *testing.T) {
 	const script = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n  mode: 0755\n  run: |\n    ---\n    {{ é }}\t\\n\n"
 	c, _ := renderRights(t, "config: {provision: {files: [./c.yaml]}}\n"+files("b.yaml", account, "a.yaml", script, "c.yaml", quota))
 	require.Equal(t, `[ResourceQuota "limits" ConfigMap "a" ServiceAccount "runner"]`, fmt.Sprint(c.Provision.Objects))
 	assert.Equal(t, map[string]any{"mode": "0755", "run": "---\n{{ é }}\t\\n\n"}, c.Provision.Objects[1].Object.Object["data"])
 
-	checksum := func(text, key string) string {
-		path := filepath.Join(t.TempDir(), "a.yaml")
-		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
-		_, rest, found := strings.Cut(output(t, tool(t, "helm", "template", "shop", chart, "--set-file", key+"="+path)), "checksum/config: ")
-		require.True(t, found)
-		return strings.Fields(rest)[0]
+	path := filepath.Join(t.TempDir(), "a.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(quota), 0o600))
+	setFile := func(key string) string {
+		return output(t, tool(t, "helm", "template", "shop", chart, "--set-file", key+"="+path))
 	}
-	first := checksum(quota, "files.a.yaml")
-	assert.Equal(t, first, checksum(quota, `files.a\.yaml`))
-	assert.NotEqual(t, first, checksum(strings.Replace(quota, "10", "20", 1), "files.a.yaml"))
+	assert.Equal(t, setFile("files.a.yaml"), setFile(`files.a\.yaml`))
+}
 
-	const secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: key}\nstringData: {password: %s}\n"
-	one, other := checksum(fmt.Sprintf(secret, "one"), "files.a.yaml"), checksum(fmt.Sprintf(secret, "other"), "files.a.yaml")
-	assert.NotEqual(t, one, other)
-	assert.Equal(t, one[:64], other[:64], "no more than a byte depends on the password")
+func podOf(t *testing.T, values string) corev1.PodTemplateSpec {
+	objects := render(t, values)
+	return objects[slices.IndexFunc(objects, func(o rendered) bool { return o.Kind == "Deployment" })].Spec.Template
+}
+
+func TestOnlyKeysThatNeedARestartRollThePods(t *testing.T) {
+	first := podOf(t, "")
+	started, _ := renderRights(t, "")
+	for values, rolls := range map[string]bool{
+		provisioning(quota): false, files("a.yaml", quota): false, "config: {selector: a, namespaces: [b], x-a: c}": false, "config: {preset: fission}": false,
+		"config: {shards: 3}": true, "config: {workers: 3}": true, "config: {maxLoads: 3}": true, "config: {resync: 3m}": true,
+		"config: {drainTimeout: 3s}": true, "config: {conditions: false}": true, "config: {requires: [a]}": true,
+		"config: {coordination: {leaseDuration: 9s}}": true, "config: {namespaces: [a]}": true,
+	} {
+		c, _ := renderRights(t, values)
+		assert.Equal(t, rolls, len(started.NeedsRestart(c)) > 0, values)
+		assert.Equal(t, rolls, !assert.ObjectsAreEqual(first, podOf(t, values)), values)
+	}
+	assert.Equal(t, podOf(t, provisioning(secret)), podOf(t, provisioning(strings.Replace(secret, "value", "other", 1))))
+}
+
+func TestNoUserIsFixedAndBothSecurityContextsCanBeSet(t *testing.T) {
+	usual := podOf(t, "").Spec
+	assert.Nil(t, usual.SecurityContext.RunAsUser)
+	assert.Nil(t, usual.SecurityContext.RunAsGroup)
+	assert.Equal(t, usual, podOf(t, "podSecurityContext:\nsecurityContext:").Spec, "as after --reuse-values from a chart without them")
+	dockerfile, err := os.ReadFile("../../Dockerfile")
+	require.NoError(t, err)
+	assert.Regexp(t, `(?m)^USER [1-9]\d*:\d+$`, string(dockerfile), "runAsNonRoot needs a number")
+
+	set := podOf(t, "podSecurityContext: {runAsUser: 1000650000, seccompProfile: null}\nsecurityContext: {readOnlyRootFilesystem: false}").Spec
+	assert.Equal(t, &corev1.PodSecurityContext{RunAsNonRoot: new(true), RunAsUser: new(int64(1000650000))}, set.SecurityContext)
+	usual.Containers[0].SecurityContext.ReadOnlyRootFilesystem = new(false)
+	assert.Equal(t, usual.Containers, set.Containers)
 }
 
 func TestChartPassesMaxDeletesOn(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,6 +29,7 @@ type release struct {
 	name       string
 	kubeconfig string // the admin's
 	replicas   []replica
+	pod        corev1.PodTemplateSpec // that the replicas were started from
 }
 
 // A replica is the daemon, run as the Deployment's container would be. The cluster has no kubelet.
@@ -53,15 +55,19 @@ func (r *release) run(program string, args ...string) string {
 	return output(r.T, tool(r.T, program, append(args, "--kubeconfig", r.kubeconfig)...))
 }
 
-// upgrade applies values, and replaces the replicas.
+// upgrade applies values, and replaces the replicas if the Deployment would.
 func (r *release) upgrade(values string) {
-	r.stop()
 	path := filepath.Join(r.TempDir(), "values.yaml")
 	require.NoError(r, os.WriteFile(path, []byte(values), 0o600))
 	r.run("helm", "upgrade", "--install", r.name, chart, "--namespace", r.name, "--values", path, "--set-string", "config.selector="+r.tenants.Selector)
 
 	deployment, err := r.env.Admin.AppsV1().Deployments(r.name).Get(r.Context(), "tenantry-"+r.name, metav1.GetOptions{})
 	require.NoError(r, err)
+	if assert.ObjectsAreEqual(r.pod, deployment.Spec.Template) {
+		return
+	}
+	r.stop()
+	r.pod = deployment.Spec.Template
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "trial"}, Spec: deployment.Spec.Template.Spec}
 	_, err = r.env.Admin.CoreV1().Pods(r.name).Create(r.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	require.NoError(r, err, "the Pod meets the restricted security standard")
@@ -73,20 +79,15 @@ func (r *release) upgrade(values string) {
 func (r *release) start(deployment *appsv1.Deployment) replica {
 	spec, dir := deployment.Spec.Template.Spec, r.TempDir()
 	container := spec.Containers[0]
-	mounted, err := r.env.Admin.CoreV1().ConfigMaps(r.name).Get(r.Context(), spec.Volumes[0].ConfigMap.Name, metav1.GetOptions{})
-	require.NoError(r, err)
-	for name, content := range mounted.Data {
-		require.NoError(r, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
-	}
 	credentials, err := r.env.Cluster.ServiceAccountConfig(r.Context(), r.name, spec.ServiceAccountName)
 	require.NoError(r, err)
 	kubeconfig := filepath.Join(dir, "kubeconfig")
 	require.NoError(r, localcluster.WriteKubeconfig(kubeconfig, credentials))
 
-	// Only the mount point and the addresses differ from the Pod's.
+	// Only the addresses differ from the Pod's.
 	addresses, err := localcluster.FreeAddresses(2)
 	require.NoError(r, err)
-	local := strings.NewReplacer(container.VolumeMounts[0].MountPath, dir, fmt.Sprint("=:", container.Ports[0].ContainerPort), "="+addresses[0], "=127.0.0.1:8081", "="+addresses[1])
+	local := strings.NewReplacer(fmt.Sprint("=:", container.Ports[0].ContainerPort), "="+addresses[0], "=127.0.0.1:8081", "="+addresses[1])
 	var args []string
 	for _, arg := range container.Args {
 		args = append(args, local.Replace(arg))
@@ -139,11 +140,41 @@ func TestReleaseProvisionsAndPrunesARetiredKind(t *testing.T) {
 		return len(regexp.MustCompile(`(?m)^shop .* live +8 `).FindAllString(r.run(binary, "status"), -1)) == 2
 	})
 
+	before := slices.Clone(r.replicas)
 	r.upgrade(provisioning(account) + `rbac: {retiredKinds: [{apiVersion: v1, kind: ResourceQuota},
   {apiVersion: rbac.authorization.k8s.io/v1, kind: Role}, {apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding}]}`)
+	require.Same(t, before[0].Process, r.replicas[0].Process, "no Pod restarts")
 	clustertest.EventuallyEqual(t, len(names), owned)
 	r.awaitActive(names...)
 	clustertest.Eventually(t, "the retired kinds are off the record", func() bool {
 		return r.run("kubectl", "get", "configmap", "shop-provisioned-kinds", "-n", "shop", "-o", "jsonpath={.data.kinds}") == "v1 ServiceAccount\n"
 	})
+}
+
+func TestReleaseInASecretFollowsItsFilesAndTakesApprovals(t *testing.T) {
+	t.Parallel()
+	const head, from = "replicas: 1\nconfig: {provision: {maxDeletes: 0}}\n", "secret/vault/tenantry-vault"
+	other := strings.Replace(secret, "name: a", "name: b", 1)
+	r := install(t, clustertest.Shared(t), "vault", head+files("a.yaml", secret, "b.yaml", other))
+	names := r.tenants.Create(t, 3)
+	r.awaitActive(names...)
+	first := r.replicas[0].Process
+
+	// Helm stores the config before the role that lets the daemon write quotas.
+	r.upgrade(head + files("a.yaml", secret, "b.yaml", other, "quota.yaml", quota))
+	r.run(binary, "diff", "--config-from", from, "--wait", "90s")
+	for _, name := range names {
+		events, err := r.env.Admin.CoreV1().Events(metav1.NamespaceDefault).List(t.Context(), metav1.ListOptions{FieldSelector: "type=Warning,involvedObject.name=" + name})
+		require.NoError(t, err)
+		assert.Empty(t, events.Items)
+	}
+
+	r.upgrade(head + files("a.yaml", secret, "quota.yaml", quota))
+	stored, err := r.env.Admin.CoreV1().Secrets("vault").Get(t.Context(), "tenantry-vault", metav1.GetOptions{})
+	require.NoError(t, err)
+	assert.NotContains(t, stored.Data, "b.yaml")
+	clustertest.Eventually(t, "the deletes are held", func() bool { return regexp.MustCompile(`(?m)^vault +3 +tenant-`).MatchString(r.run(binary, "status")) })
+	assert.Contains(t, r.run(binary, "approve", "--config-from", from), "APPROVED DELETIONS")
+	r.run(binary, "diff", "--config-from", from, "--wait", "90s")
+	assert.Same(t, first, r.replicas[0].Process, "no Pod restarts")
 }

@@ -2,6 +2,8 @@
 # holds its Leases. Without a selector, namespaces or a preset, the tenants are the
 # namespaces labelled tenantry.io/tenant=true.
 #
+# A change of provision, selector or namespaces reaches the running Pods. Other keys roll them.
+#
 # Helm reads these values first, so quote text that looks like a number or a boolean.
 config:
   # selector: example.com/tenant=true
@@ -11,7 +13,7 @@ config:
     # maxDeletes: 50
     objects: []
 
-# Manifests as text, by file name. Each is mounted beside the config and added to
+# Manifests as text, by file name. Each is stored beside the config and added to
 # config.provision.files, in the order of the names:
 #   helm install ... --set-file files.quota.yaml=manifests/quota.yaml
 files: {}
@@ -42,6 +44,14 @@ resources:
   limits: {memory: 512Mi}
 # Keep this above config.drainTimeout, or Leases expire instead of being released.
 terminationGracePeriodSeconds: 40
+# No user is fixed, so OpenShift can assign one. Elsewhere the image's applies, which is 65532.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+securityContext: # the container's
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}

@@ -22,6 +22,31 @@ groups:
           summary: "{{ $labels.job }} holds deletions that wait for approval: {{ $value }}"
           runbook: docs/operations.md#tenantrydeletionsheld
 
+      - alert: TenantryTenantsPaused
+        expr: sum by (job) (tenantry_provision_paused_tenants{job=~".+"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has had paused tenants for an hour: {{ $value }}"
+          runbook: docs/operations.md#tenantrytenantspaused
+
+      - alert: TenantryConfigRefused
+        expr: max by (job) (tenantry_config_refused{job=~".+"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} cannot use its stored config, and runs on an earlier one; tenantry status gives the error"
+          runbook: docs/operations.md#tenantryconfigrefused
+
+      # Longer than a rollout takes.
+      - alert: TenantryRestartNeeded
+        expr: max by (job) (tenantry_config_needs_restart{job=~".+"}) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "A change in the config of {{ $labels.job }} waits for a restart"
+          runbook: docs/operations.md#tenantryrestartneeded
+
       - alert: TenantryShardUnowned
         expr: max by (job, shard) (tenantry_shard_owned{job=~".+"}) == 0
         for: 2m

@@ -33,7 +33,9 @@ labels:
     {{- end }}
   {{- end }}
 {{- end }}
-{{- range $key, $default := dict "replicas" 2 "terminationGracePeriodSeconds" 40 }}
+{{- $pod := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- $container := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
+{{- range $key, $default := dict "replicas" 2 "terminationGracePeriodSeconds" 40 "podSecurityContext" $pod "securityContext" $container }}
   {{- if kindIs "invalid" (index $.Values $key) }}
     {{- $_ := set $.Values $key $default }}
   {{- end }}
@@ -73,7 +75,7 @@ labels:
   {{- include "tenantry.needsText" (ternary . (list .) (kindIs "slice" .)) }}
 {{- end }}
 {{- range .Values.extraArgs }}
-  {{- if regexMatch "^(-c|--(config|preset|control-plane-namespace|name|selector|namespaces|conditions))(=|$)" . }}
+  {{- if regexMatch "^(-c|--(config|config-from|preset|control-plane-namespace|name|selector|namespaces|conditions))(=|$)" . }}
     {{- fail (printf "extraArgs has %s, which the rights would not follow; set it under config" .) }}
   {{- end }}
 {{- end }}
@@ -90,23 +92,16 @@ labels:
 {{- toYaml $config }}
 {{- end }}
 
-{{/* With a Secret in the config, a whole checksum would let a reader of Pods confirm a guess at it.
-One byte of it goes with a checksum of the rest, and with the revision, which rolls the Pods at every upgrade. */}}
-{{- define "tenantry.checksum" -}}
-{{- $text := include "tenantry.config" . }}
-{{- range include "tenantry.files" . | fromJson }}
-  {{- $text = print $text (sha256sum .) }}
+{{/* What the daemon reads only at its start, as JSON. It mirrors NeedsRestart in internal/app/config. */}}
+{{- define "tenantry.restartKeys" -}}
+{{- $config := include "tenantry.config" . | fromYaml }}
+{{- $keys := pick $config "shards" "workers" "maxLoads" "resync" "drainTimeout" "conditions" "requires" "coordination" }}
+{{- toJson (set $keys "hasSelector" (not (empty (or $config.selector $config.preset)))) }}
 {{- end }}
-{{- if include "tenantry.configIsSecret" . }}
-  {{- $config := include "tenantry.config" . | fromYaml }}
-  {{- $public := list (omit $config "provision") (omit $config.provision "objects") }}
-  {{- range (include "tenantry.objects" . | fromJson).all }}
-    {{- $public = append $public (ternary (omit . "data" "stringData") . (eq (toString .kind) "Secret")) }}
-  {{- end }}
-  {{- printf "%s-%s-%d" (toJson $public | sha256sum) (sha256sum $text | trunc 2) (int .Release.Revision) }}
-{{- else }}
-  {{- sha256sum $text }}
-{{- end }}
+
+{{/* The value of --config-from. */}}
+{{- define "tenantry.configFrom" -}}
+{{ ternary "configmap" "secret" (empty (include "tenantry.configIsSecret" .)) }}/{{ .Release.Namespace }}/{{ include "tenantry.name" . }}
 {{- end }}
 
 {{- define "tenantry.configIsSecret" -}}

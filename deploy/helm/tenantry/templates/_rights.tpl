@@ -114,7 +114,9 @@
 {{- define "tenantry.localRules" -}}
 {{- $config := include "tenantry.config" . | fromYaml }}
 {{- $leases := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "get" "list" "watch" "create" "update" "delete") }}
-{{- $needs := list (list $config.coordination.namespace $leases) }}
+{{- $stored := ternary "configmaps" "secrets" (empty (include "tenantry.configIsSecret" .)) }}
+{{- $follow := dict "apiGroups" (list "") "resources" (list $stored) "resourceNames" (list (include "tenantry.name" .)) "verbs" (list "get" "watch") }}
+{{- $needs := list (list $config.coordination.namespace $leases) (list .Release.Namespace $follow) }}
 {{- /* Even with no objects it reads the record, to report those of an earlier config. */}}
 {{- $record := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list (print $config.name "-provisioned-kinds")) "verbs" (list "get") }}
 {{- if or (include "tenantry.objects" . | fromJson).all .Values.rbac.retiredKinds }}

@@ -15,16 +15,13 @@ spec:
       labels:
         {{- include "tenantry.strings" (list (include "tenantry.labels" . | fromYaml) .Values.podLabels) | nindent 8 }}
       annotations:
-        # The daemon reads its config once, so a change must roll the Pods.
-        {{- include "tenantry.strings" (list (dict "checksum/config" (include "tenantry.checksum" .)) .Values.podAnnotations) | nindent 8 }}
+        # The daemon follows its config, but for these keys, so a change of one rolls the Pods.
+        {{- include "tenantry.strings" (list (dict "tenantry.io/restart-keys" (include "tenantry.restartKeys" .)) .Values.podAnnotations) | nindent 8 }}
     spec:
       serviceAccountName: {{ include "tenantry.name" . }}
       terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        {{- toYaml .Values.podSecurityContext | nindent 8 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -43,7 +40,7 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run
-            - --config=/etc/tenantry/tenantry.yaml
+            - --config-from={{ include "tenantry.configFrom" . }}
             - --listen=:8080
             - --admin-listen=127.0.0.1:8081 # has no authentication; reach it with kubectl port-forward
             {{- range .Values.extraArgs }}
@@ -64,15 +61,4 @@ spec:
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: config, mountPath: /etc/tenantry, readOnly: true}
-      volumes:
-        - name: config
-          {{- if include "tenantry.configIsSecret" . }}
-          secret: {secretName: {{ include "tenantry.name" . }}}
-          {{- else }}
-          configMap: {name: {{ include "tenantry.name" . }}}
-          {{- end }}
+            {{- toYaml .Values.securityContext | nindent 12 }}
