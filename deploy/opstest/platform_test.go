@@ -93,18 +93,12 @@ func (p *platform) helmUpgrade() {
 	output(p.T, tool(p.T, "sh", filepath.Join(p.dir, "install.sh"), absolute, "--kubeconfig", p.admin))
 }
 
-// start runs the daemon on the files that the chart would mount.
+// start runs the daemon on the config that the chart has stored.
 func (p *platform) start() {
-	mounted, err := p.cluster.Admin().CoreV1().Secrets(home).Get(p.Context(), "tenantry-platform", metav1.GetOptions{})
-	require.NoError(p, err)
-	dir := p.TempDir()
-	for name, content := range mounted.Data {
-		require.NoError(p, os.WriteFile(filepath.Join(dir, name), content, 0o600))
-	}
 	addresses, err := localcluster.FreeAddresses(1)
 	require.NoError(p, err)
 	p.adminAddress = addresses[0]
-	p.daemon, err = p.cluster.Spawn(fmt.Sprint("daemon-", len(p.logs)), tool(p.T, binary, "run", "--config", filepath.Join(dir, "tenantry.yaml"),
+	p.daemon, err = p.cluster.Spawn(fmt.Sprint("daemon-", len(p.logs)), tool(p.T, binary, "run", "--config-from", "secret/"+home+"/tenantry-platform",
 		"--kubeconfig", p.account, "--listen=", "--admin-listen", p.adminAddress, "--log-level=debug"))
 	require.NoError(p, err)
 	p.logs = append(p.logs, p.daemon.LogPath())

@@ -38,9 +38,14 @@ type replica struct {
 	address, adminAddress string
 }
 
-func install(t *testing.T, env *clustertest.Env, name, values string) *release {
+func newRelease(t *testing.T, env *clustertest.Env, name string) *release {
 	r := &release{T: t, env: env, tenants: env.Tenants(t), name: name, kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
 	require.NoError(t, localcluster.WriteKubeconfig(r.kubeconfig, env.Cluster.AdminConfig()))
+	return r
+}
+
+func install(t *testing.T, env *clustertest.Env, name, values string) *release {
+	r := newRelease(t, env, name)
 	restricted := map[string]string{"pod-security.kubernetes.io/enforce": "restricted"}
 	_, err := env.Admin.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: restricted}}, metav1.CreateOptions{})
 	require.NoError(t, err)

@@ -122,6 +122,11 @@ type replica struct {
 
 func (in *install) start(v tree) replica {
 	in.Helper()
+	return in.startWith(v, "--config", in.configFile())
+}
+
+func (in *install) startWith(v tree, configFlag, value string) replica {
+	in.Helper()
 	account, err := in.env.Cluster.ServiceAccountConfig(in.Context(), in.name, "tenantry-"+in.name)
 	require.NoError(in, err)
 	server, err := url.Parse(account.Host)
@@ -134,7 +139,7 @@ func (in *install) start(v tree) replica {
 	front := httptest.NewServer(proxy)
 	in.Cleanup(front.Close)
 
-	return replica{v.run(in.T, in.env, "--config", in.configFile(), "--kubeconfig", in.kubeconfig(&rest.Config{Host: front.URL})), recorder}
+	return replica{v.run(in.T, in.env, configFlag, value, "--kubeconfig", in.kubeconfig(&rest.Config{Host: front.URL})), recorder}
 }
 
 // takeOver starts this tree's daemon, and checks that it finds nothing to change for this many tenants.

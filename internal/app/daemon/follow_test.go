@@ -1,13 +1,17 @@
 package daemon_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/go-logr/logr/funcr"
@@ -15,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
+	"k8s.io/client-go/util/connrotation"
 
 	"github.com/tenantry/tenantry/internal/app/config"
 	"github.com/tenantry/tenantry/internal/app/daemon"
@@ -88,11 +93,13 @@ func (in *install) start(text string) {
 	in.requests, in.running, _ = startWith(in.T, daemon.Options{Config: c, Log: log}, in.user)
 }
 
-func (in *install) logged(text string) bool {
+func (in *install) timesLogged(text string) int {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return slices.ContainsFunc(in.log, func(line string) bool { return strings.Contains(line, text) })
+	return strings.Count(strings.Join(in.log, "\n"), text)
 }
+
+func (in *install) logged(text string) bool { return in.timesLogged(text) > 0 }
 
 func (in *install) awaitVersion(version int, tenants []string) {
 	in.Helper()
@@ -157,24 +164,47 @@ func (in *install) awaitReport(text string, refused, needsRestart int) {
 	assert.Contains(in, string(metrics), fmt.Sprintln("\ntenantry_config_needs_restart", needsRestart))
 }
 
-// It counts goroutines, so it runs alone.
-func TestStoredChangesCostOneWriteEachAndLeaveNothingBehind(t *testing.T) {
+// It counts goroutines, so it runs alone. Most changes come while the one before is still being carried out.
+func TestHundredChangesLeaveGoroutinesFlat(t *testing.T) {
 	in := newInstall(t, clustertest.Shared(t), false)
 	tenants := in.tenants.Create(t, 3)
 	in.start(in.text(0))
 	in.settle(len(tenants))
-	var goroutines int
+	goroutines := runtime.NumGoroutine()
 	for version := 1; version <= 100; version++ {
 		in.store(in.text(version))
-		in.awaitVersion(version, tenants)
-		if version == 5 {
-			goroutines = runtime.NumGoroutine()
-		}
+		clustertest.EventuallyEqual(t, version, func() int { return in.timesLogged("applied a new config") })
 	}
-	clustertest.Eventually(t, "the goroutines are no more than after five changes", func() bool { return runtime.NumGoroutine() <= goroutines+10 })
+	in.awaitVersion(100, tenants)
+	clustertest.Eventually(t, "the goroutines are as few as before", func() bool { return runtime.NumGoroutine() <= goroutines+10 })
 	assert.Empty(t, slices.DeleteFunc(in.writes(), func(r apirecord.Request) bool { return r.Name == "moving" }))
-	assert.Len(t, in.writes(), 100*len(tenants))
+	assert.LessOrEqual(t, len(in.writes()), 100*len(tenants))
 	assert.Empty(t, in.requests.Requests(apirecord.Status(http.StatusForbidden)))
+}
+
+func TestChangeDuringAnOutageArrivesAfterIt(t *testing.T) {
+	t.Parallel()
+	in := newInstall(t, clustertest.Shared(t), false)
+	var away atomic.Bool
+	dialer := connrotation.NewDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+		if away.Load() {
+			return nil, errors.New("the server is away")
+		}
+		return (&net.Dialer{}).DialContext(ctx, network, address)
+	})
+	in.user.Config.Dial = dialer.DialContext
+	tenants := in.tenants.Create(t, 1)
+	in.start(in.text(1))
+
+	away.Store(true)
+	clustertest.Eventually(t, "the daemon notices", func() bool {
+		dialer.CloseAll()
+		return in.logged("cannot follow the config for now")
+	})
+	in.store(in.text(2))
+	away.Store(false)
+	in.awaitVersion(2, tenants)
+	assert.False(t, in.logged("is refused"))
 }
 
 func TestRefusedConfigKeepsTheLastGoodOne(t *testing.T) {
