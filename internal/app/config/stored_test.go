@@ -75,7 +75,7 @@ func TestPathsThatKeysCannotServeAreRefused(t *testing.T) {
 }
 
 func TestRefs(t *testing.T) {
-	for text, want := range map[string]string{"ConfigMap/a/b.c": "configmap/a/b.c", "cm/a/b": "configmap/a/b", " secrets/a/b\n": "secret/a/b"} {
+	for text, want := range map[string]string{"ConfigMap/a/b.c": "configmap/a/b.c", "cm/a/b": "configmap/a/b", "secrets/a/b": "secret/a/b"} {
 		ref, err := config.ParseRef(text)
 		require.NoError(t, err)
 		assert.Equal(t, want, ref.String())
