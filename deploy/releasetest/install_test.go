@@ -262,3 +262,9 @@ func (in *install) objects(selectors string) map[string]*unstructured.Unstructur
 	}
 	return all
 }
+
+func (in *install) record() map[string]string {
+	stored, err := in.env.Admin.CoreV1().ConfigMaps(in.name).Get(in.Context(), in.name+"-provisioned-kinds", metav1.GetOptions{})
+	require.NoError(in, err)
+	return stored.Data
+}

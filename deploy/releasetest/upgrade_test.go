@@ -168,6 +168,7 @@ func takesOwnerReferencesOff(t *testing.T, from release, onLeave string, freed [
 		if want.GetName() == "data-"+tenants[0] {
 			want.SetOwnerReferences([]metav1.OwnerReference{theirs})
 		}
+		require.NoError(t, unstructured.SetNestedField(want.Object, "created", "metadata", "annotations", "tenantry.io/origin"))
 		assert.Equal(t, content(want), content(after[key]), key)
 	}
 	assert.ElementsMatch(t, writes, in.writes(now))
@@ -232,9 +233,13 @@ func sideBySide(t *testing.T, from release) {
 	in.requireRepair(first(ofNow))
 	in.settle(old, len(ofOld))
 	for tenant, r := range map[string]replica{first(ofOld): old, first(ofNow): now} {
-		assert.ElementsMatch(t, []string{"patch secrets " + tenant + "/registry", "patch networkpolicies " + tenant + "/deny"}, in.writes(r))
+		want := []string{"patch secrets " + tenant + "/registry", "patch networkpolicies " + tenant + "/deny"}
+		if r.Recorder == now.Recorder { // it tells of each repair
+			want = append(want, "create events default", "create events default")
+		}
+		assert.ElementsMatch(t, want, in.writes(r))
 	}
-	assert.LessOrEqual(t, in.recordWrites(old)+in.recordWrites(now), 1)
+	assert.LessOrEqual(t, in.recordWrites(old)+in.recordWrites(now), 1, "of which the release's: %d; the record: %v", in.recordWrites(old), in.record())
 
 	// The rolling update ends.
 	old.stop(t)
