@@ -121,7 +121,7 @@ func (p Printer) Status(s Status) {
 		tenants = append(tenants[:1+shownTenants], row(false, fmt.Sprintf("and %d more; -o json lists them all", more)))
 	}
 	p.block(components...)
-	for _, table := range [][]line{replicas, shards, tenants, held} {
+	for _, table := range [][]line{replicas, shards, tenants, held, refusalTable(s)} {
 		if len(table) > 1 {
 			fmt.Fprintln(p.Out)
 			p.block(table...)
