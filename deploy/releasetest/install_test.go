@@ -148,7 +148,7 @@ func (in *install) takeOver(tenants int) replica {
 	now := in.start(today)
 	in.settle(now, tenants)
 	assert.Empty(in, in.writes(now), "writes after taking over")
-	assert.LessOrEqual(in, in.recordWrites(now), 1, "writes to the record after taking over")
+	assert.LessOrEqual(in, in.recordWrites(now), 2, "writes to the record: this process, and a hold that no longer counts adopted objects")
 	return now
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -78,7 +79,7 @@ func (s *Snapshot) checkStopped(ctx context.Context) error {
 	}
 	for began := time.Now(); err == nil && time.Since(began) < pollEvery+2*pollWhileHeld && dispatch.Sleep(ctx, pollWhileHeld/2); {
 		var r *policy.Record
-		if _, r, err = keeper.Read(ctx); err == nil && r.Beat != keeper.Latest().Beat {
+		if _, r, err = keeper.Read(ctx); err == nil && (r.Beat != keeper.Latest().Beat || !maps.Equal(r.Processes, keeper.Latest().Processes)) {
 			return fmt.Errorf("a process named %s still runs, and would put everything back; stop it first", s.engine.install)
 		}
 	}

@@ -21,7 +21,7 @@ const (
 	askEvery  = time.Minute
 	// crowded is the number of entries at which those that crashes have left are cleared, though no config differs.
 	crowded = 64
-	// unlisted stands for a process of an earlier release, which drops the list whenever it writes.
+	// unlisted stands for a process of an earlier release, which has put its config in force and does not list itself.
 	unlisted = "an earlier release"
 )
 
@@ -64,8 +64,8 @@ type heard struct {
 // Next returns the standing after reading r, and changes r to match. It never compares two clocks.
 func (c Claim) Next(r *Record, config Config, now time.Time) Claim {
 	own := config.hash()
-	if r.Processes == nil && c.listed && r.Config != config && r.Generation > 0 {
-		r.Processes = map[string]Process{unlisted: {Config: r.Config.hash(), Beat: r.Beat}}
+	if c.listed && r.Config != config && r.Installed != r.Generation {
+		r.Processes = with(r.Processes, unlisted, Process{Config: r.Config.hash(), Beat: r.Beat})
 	}
 	c.listen(r, now)
 	rest := maps.Clone(r.Processes)
@@ -81,8 +81,12 @@ func (c Claim) Next(r *Record, config Config, now time.Time) Claim {
 		r.install(config, now)
 		r.Unsure = r.Unsure || c.Reselects // the wrong tenants may have been provisioned by now
 	}
+	if r.Config == config {
+		r.Installed = r.Generation
+	}
 	c.Ready, c.listed, c.Superseded, c.Reselects = true, true, r.Config != config && !c.Sharded, r.Config.Tenants != config.Tenants && c.Sharded
-	c.signal(r, own, now)
+	// A process that was killed must not go on reporting a config that it had refused.
+	c.signal(r, own, c.Contested || len(others) > crowded || slices.ContainsFunc(others, func(p Process) bool { return p.Refused != c.Refused }), now)
 	return c
 }
 
@@ -104,11 +108,11 @@ func (c *Claim) listen(r *Record, now time.Time) {
 }
 
 // signal lists this process, asks for signs of life if they are needed, and gives one if they are asked for.
-func (c *Claim) signal(r *Record, config uint64, now time.Time) {
+func (c *Claim) signal(r *Record, config uint64, needed bool, now time.Time) {
 	if !r.RivalAt.Equal(c.asked) {
 		c.askedAt = now
 	}
-	switch needed, age := c.Contested || len(r.Processes) > crowded, now.Sub(c.askedAt); {
+	switch age := now.Sub(c.askedAt); {
 	case needed && (r.RivalAt.IsZero() || age >= askEvery):
 		r.RivalAt, c.askedAt = now.UTC(), now
 	case !needed && age >= 2*askEvery:
@@ -116,8 +120,9 @@ func (c *Claim) signal(r *Record, config uint64, now time.Time) {
 	}
 	self := Process{config, r.Processes[c.ID].Beat, c.Refused}
 	if c.asked = r.RivalAt; !r.RivalAt.IsZero() && now.Sub(c.beatAt) >= beatEvery {
-		r.Beat++
-		self.Beat, c.beatAt = r.Beat, now
+		if self.Beat, c.beatAt = self.Beat+1, now; r.Config.hash() == config {
+			r.Beat++
+		}
 	}
 	r.Processes = with(r.Processes, c.ID, self)
 }

@@ -106,8 +106,8 @@ func TestOnlyOneOfTwoOlderConfigsTakesOver(t *testing.T) {
 func TestProcessOfAnEarlierReleaseIsARivalForAsLongAsItWrites(t *testing.T) {
 	r := newRivals(true)
 	p := r.start("v2")
+	r.record.Config, r.record.Generation = policy.Config{Objects: "v1"}, r.record.Generation+1
 	for range 20 {
-		r.record.Processes, r.record.Config = nil, policy.Config{Objects: "v1"}
 		r.record.Beat++
 		r.pass(pollEvery, p)
 		require.True(t, p.Contested)

@@ -19,8 +19,9 @@ import (
 const RecordLabel = "tenantry.io/record"
 
 const (
-	kindsKey = "kinds"
-	stateKey = "state"
+	kindsKey  = "kinds"
+	stateKey  = "state"
+	rosterKey = "roster"
 	// patchWord ends the line of a patched kind. The first release keeps such a line, and ignores it.
 	patchWord = "patch"
 )
@@ -41,16 +42,11 @@ type Record struct {
 	Broken   bool `json:"-"` // what is stored cannot be read
 	Missing  bool `json:"-"` // nothing is stored: this is a first start, or the record was lost
 
-	Config     Config             `json:"config,omitzero"` // the one in force
-	Generation int                `json:"generation,omitempty"`
-	Processes  map[string]Process `json:"processes,omitzero"` // those that run; nil if an earlier release wrote last
-	RivalAt    time.Time          `json:"rivalAt,omitzero"`   // when somebody last asked for signs of life
-	Beat       int                `json:"beat,omitempty"`     // grows with each of them
+	Config     Config    `json:"config,omitzero"` // the one in force
+	Generation int       `json:"generation,omitempty"`
+	RivalAt    time.Time `json:"rivalAt,omitzero"` // when somebody last asked for signs of life
+	Beat       int       `json:"beat,omitempty"`   // grows with each that a process with that config gives
 
-	Ages   map[string]plan.Age `json:"ages,omitempty"`   // of the manifests, by their IDs
-	AgesOf string              `json:"agesOf,omitempty"` // the digest of those manifests
-	// NeverAdopted means that the record was the first release's, which could not adopt.
-	NeverAdopted bool `json:"neverAdopted,omitempty"`
 	// Keeping lasts from a config that keeps objects until all that left under it is released.
 	Keeping bool `json:"keeping,omitempty"`
 	// Unsure means that the last census missed a kind.
@@ -58,16 +54,28 @@ type Record struct {
 	// EarlierLimit is the MaxDeletes of a config whose successor may have been cut short.
 	EarlierLimit int       `json:"earlierLimit,omitempty"`
 	EarlierUntil time.Time `json:"earlierUntil,omitzero"`
-	LostUntil    time.Time `json:"lostUntil,omitzero"` // until then, what a lost record may have held is held
 
-	Spent      []Spending       `json:"spent,omitempty"`
-	Departed   map[string]int64 `json:"departed,omitempty"`  // when namespaces left, in Unix seconds
-	Held       map[string]Hold  `json:"held,omitempty"`      // by namespace
-	Suspicion  string           `json:"suspicion,omitempty"` // why a mass departure is held
-	Approved   map[string]int   `json:"approved,omitempty"`  // deletes that may go ahead, by namespace
-	ApprovedAt time.Time        `json:"approvedAt,omitzero"`
+	Spent      []Spending      `json:"spent,omitempty"`
+	Held       map[string]Hold `json:"held,omitempty"`      // by namespace
+	Suspicion  string          `json:"suspicion,omitempty"` // why a mass departure is held
+	Approved   map[string]int  `json:"approved,omitempty"`  // deletes that may go ahead, by namespace
+	ApprovedAt time.Time       `json:"approvedAt,omitzero"`
 
-	notes []string // lines among the kinds that are not understood, and so are kept
+	Roster `json:"-"`
+	notes  []string // lines among the kinds that are not understood, and so are kept
+}
+
+// A Roster is the part of the record that has a key of its own, since the second release drops from the state what it does not know.
+type Roster struct {
+	Processes    map[string]Process `json:"processes,omitempty"`    // those that run
+	Installed    int                `json:"installed,omitempty"`    // the last Generation that is not an earlier release's
+	NeverAdopted bool               `json:"neverAdopted,omitempty"` // the record was the first release's, which could not adopt
+
+	Ages   map[string]plan.Age `json:"ages,omitempty"`   // of the manifests, by their IDs
+	AgesOf string              `json:"agesOf,omitempty"` // the digest of those manifests
+
+	Departed  map[string]int64 `json:"departed,omitempty"` // when namespaces left, in Unix seconds
+	LostUntil time.Time        `json:"lostUntil,omitzero"` // until then, what a lost record may have held is held
 }
 
 // Config is as much of a config as tells it from another.
@@ -90,14 +98,13 @@ func ParseRecord(data map[string]string) (*Record, error) {
 	if !ok {
 		return nil, fmt.Errorf("it has no key %q: %w", kindsKey, ErrNotARecord)
 	}
-	r := &Record{}
-	if state := data[stateKey]; strings.TrimSpace(state) != "" {
-		if err := cmp.Or(json.Unmarshal([]byte(state), r), r.check()); err != nil {
-			return nil, fmt.Errorf("its key %q cannot be read (%w); mend that key, or remove it to start afresh: %w", stateKey, err, ErrNotARecord)
+	r := &Record{Missing: strings.TrimSpace(data[stateKey]) == ""}
+	for key, err := range map[string]error{stateKey: cmp.Or(decode(data[stateKey], r), r.check()), rosterKey: decode(data[rosterKey], &r.Roster)} {
+		if err != nil {
+			return nil, fmt.Errorf("its key %q cannot be read (%w); mend that key, or remove it to start afresh: %w", key, err, ErrNotARecord)
 		}
-	} else {
-		r.Missing = true
 	}
+	r.NeverAdopted = r.NeverAdopted && r.Installed == r.Generation
 	for line := range strings.Lines(text) {
 		words := strings.Fields(line)
 		if len(words) == 0 {
@@ -114,6 +121,10 @@ func ParseRecord(data map[string]string) (*Record, error) {
 		}
 	}
 	return r, nil
+}
+
+func decode[T any](text string, into *T) error {
+	return json.Unmarshal([]byte(cmp.Or(strings.TrimSpace(text), "{}")), into)
 }
 
 // check refuses counts that no process writes, and that would upset the sums.
@@ -143,7 +154,8 @@ func (r *Record) Store(data map[string]string) {
 	}
 	slices.Sort(lines)
 	state, _ := json.Marshal(r) // cannot fail: its times are of this era
-	data[kindsKey], data[stateKey] = strings.Join(slices.Compact(lines), ""), string(state)
+	roster, _ := json.Marshal(r.Roster)
+	data[kindsKey], data[stateKey], data[rosterKey] = strings.Join(slices.Compact(lines), ""), string(state), string(roster)
 }
 
 // Clone returns a copy that shares nothing that is changed in place.
