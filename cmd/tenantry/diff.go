@@ -25,7 +25,8 @@ func newDiffCommand() *cobra.Command {
 		Use:   "diff",
 		Short: "Show what a run with this config would change",
 		Long: `Show what a run with this config would create, update, recreate, delete and release, and
-which deletions it would hold. It stores nothing, and names fields but never their values.
+which deletions it would hold. It stores nothing. It gives the old and the new value of each
+field, and of a Secret only the keys.
 
 It needs list on namespaces and on the config's kinds, and get on the daemon's record.
 The exit code is 0 if the cluster matches, 1 if there are changes or problems, and 2 on any error.`,

@@ -24,8 +24,8 @@ func newExplainCommand() *cobra.Command {
 which part is failing and why, and which deletions are held there. It needs get on the namespace,
 list on leases for the owner, and for held deletions the same right as status.
 
-With --config it also lists the tenant's objects: which manifest each follows, and why one is
-skipped or failing. That needs the rights of diff.
+With --config it also lists the tenant's objects: which manifest each follows, why one is
+skipped or failing, and what a leave would do to it. That needs the rights of diff.
 
 As with kubectl describe, the exit code is 0 whatever the answer, and 1 if the namespace cannot be read.`,
 		Example: `  tenantry explain team-a

@@ -82,10 +82,10 @@ func quotasByTier(p *platform) {
 	assert.Equal(p, uid, quota.uid())
 
 	stdout, _ := p.tenantry(0, "explain", "shop")
-	assert.Regexp(p, `ResourceQuota compute +\S*quota.yaml:2 +skipped +a later manifest wins: \S*quota.yaml:11\n`, stdout)
-	assert.Regexp(p, `ResourceQuota compute +\S*quota.yaml:11 +ok `, stdout)
+	assert.Regexp(p, `ResourceQuota compute +\S*quota.yaml:2 +skipped +- +a later manifest wins: \S*quota.yaml:11\n`, stdout)
+	assert.Regexp(p, `ResourceQuota compute +\S*quota.yaml:11 +ok +deleted `, stdout)
 	assert.Regexp(p, `LimitRange defaults .* skipped .*"ring=canary", does not match`, stdout)
-	assert.Regexp(p, `Namespace shop +\S*pod-security.yaml:1 +ok `, stdout)
+	assert.Regexp(p, `Namespace shop +\S*pod-security.yaml:1 +ok +put back `, stdout)
 	assert.Contains(p, output(p.T, tool(p.T, binary, "explain", "shop", "--kubeconfig", p.account)), "Add --config to list its objects")
 }
 
@@ -161,7 +161,7 @@ func reviewAndRollOut(p *platform) {
 	d := p.diff()
 	assert.Equal(p, []int{1, 4, 3, 1, 0, 0, 0}, []int{d.Create, d.Update, d.Recreate, d.Delete, d.Release, d.Held, d.Problems}, "%s", d.Groups)
 	stdout, _ := p.tenantry(1, "diff")
-	assert.Regexp(p, `update LimitRange defaults in 3 namespaces: blog, shop, wiki\n.*\n +fields: +spec.limits`, stdout)
+	assert.Regexp(p, `update LimitRange defaults in 3 namespaces: blog, shop, wiki\n.*\n +fields: +spec.limits\[0\].defaultRequest.cpu: "100m" -> "50m"\n`, stdout)
 
 	p.stop()
 	p.helmUpgrade()

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,13 +16,15 @@ import (
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
-// A Report is what a run would do, or what an uninstall has done. It holds no value of any object.
+// A Report is what a run would do, or what an uninstall has done. It holds no value of a Secret.
 type Report struct {
 	Tenants  int       `json:"tenants"`
 	Changes  []Change  `json:"changes"`
 	Problems []Problem `json:"problems"`
 	// Winners has, for each namespace that was asked about by name, the manifest that each object follows.
-	Winners  []Object `json:"winners,omitempty"`
+	Winners []Object `json:"winners,omitempty"`
+	// Fates has, for the same namespaces, what a leave would do to each of those objects that exists.
+	Fates    []Fate   `json:"fates,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
 	// DeletedRecord is the namespace and name of the record, if an uninstall has deleted one.
 	DeletedRecord string `json:"deletedRecord,omitempty"`
@@ -41,9 +44,28 @@ type Change struct {
 	Object
 	Op     string   `json:"op"` // create, update, recreate, delete or release
 	Reason string   `json:"reason"`
-	Fields []string `json:"fields,omitempty"`
+	Fields []string `json:"fields,omitempty"` // a list is named as a whole
+	// Values are the changes in those fields. An object that is created or deleted has none.
+	Values []Value `json:"values,omitempty"`
 	// Held says why the step would wait for approval, if it would.
 	Held string `json:"held,omitempty"`
+}
+
+// A Value is one value that a step changes.
+type Value struct {
+	Path string `json:"path"` // such as spec.ports[0].port
+	// Old is missing for what is added, and New for what is removed.
+	Old json.RawMessage `json:"old,omitempty"`
+	New json.RawMessage `json:"new,omitempty"`
+	// Hidden means that the value may be secret. The string "(hidden)" stands in for it.
+	Hidden bool `json:"hidden,omitempty"`
+}
+
+// A Fate is what would become of an object if its tenant left now.
+type Fate struct {
+	Object
+	OnLeave string `json:"onLeave"` // deleted, released, our keys go, put back or stays
+	Why     string `json:"why,omitempty"`
 }
 
 // A Problem is a difference that no step can mend.
@@ -56,7 +78,7 @@ type Problem struct {
 // namespaces or else in all. It uses the planner that the process does, and writes nothing.
 //
 // It needs only the rights to read. With the rights to write it also sends dry runs, one for
-// each group of equal updates, to learn whether the server would refuse them.
+// each group of equal writes, to learn what the server would make of them.
 func Preview(ctx context.Context, config *rest.Config, manager tenantry.Options, opts Options, namespaces ...string) (*Report, error) {
 	return look(ctx, config, manager, opts, nil, func(s *apply.Snapshot, report *Report) (results []apply.Result, err error) {
 		if s.Unread != nil {
@@ -64,10 +86,8 @@ func Preview(ctx context.Context, config *rest.Config, manager tenantry.Options,
 		}
 		results, err = s.Preview(ctx, namespaces...)
 		for _, r := range results {
-			for _, want := range r.In.Want {
-				if len(namespaces) > 0 && r.In.Situation == plan.Staying {
-					report.Winners = append(report.Winners, objectOf(r.In, want.Key))
-				}
+			if len(namespaces) > 0 && r.In.Situation == plan.Staying {
+				report.addWanted(r.In)
 			}
 		}
 		return results, err
@@ -115,13 +135,55 @@ func look(ctx context.Context, config *rest.Config, manager tenantry.Options, op
 	}
 	for _, r := range results {
 		for _, step := range r.Steps {
-			report.Changes = append(report.Changes, Change{objectOf(r.In, step.Key), string(step.Op), step.Reason, step.Fields, r.Held[step.Key]})
+			report.Changes = append(report.Changes, changeOf(r, step))
 		}
 		for _, problem := range r.Problems {
 			report.Problems = append(report.Problems, Problem{objectOf(r.In, problem.Key), problem.Err.Error()})
 		}
 	}
 	return report, err
+}
+
+func (r *Report) addWanted(in *plan.Input) {
+	for _, want := range in.Want {
+		o := objectOf(in, want.Key)
+		r.Winners = append(r.Winners, o)
+		if live := in.Have[want.Key]; live != nil {
+			fate, why := in.Fate(live)
+			r.Fates = append(r.Fates, Fate{o, fate, why})
+		}
+	}
+}
+
+func changeOf(r apply.Result, step plan.Step) Change {
+	c := Change{Object: objectOf(r.In, step.Key), Op: string(step.Op), Reason: step.Reason, Held: r.Held[step.Key]}
+	for _, change := range r.Values[step.Key] {
+		if step.Op == plan.Release && change.Path == "metadata.annotations."+manifest.KeepAnnotation { // it goes with our marks
+			continue
+		}
+		v := Value{Path: change.Path, Hidden: mayBeSecret(step.Kind, change.Path)}
+		show := func(value string) json.RawMessage {
+			if value == "" {
+				return nil
+			} else if v.Hidden {
+				value = `"(hidden)"`
+			}
+			return json.RawMessage(value)
+		}
+		v.Old, v.New = show(change.Old), show(change.New)
+		c.Fields, c.Values = append(c.Fields, change.Field), append(c.Values, v)
+	}
+	if c.Fields = slices.Compact(c.Fields); c.Fields == nil && step.Repairs { // only our marks are put back
+		c.Fields = step.Fields
+	}
+	return c
+}
+
+// mayBeSecret covers every annotation of a Secret, since tools keep copies and checksums of its data there.
+func mayBeSecret(kind schema.GroupKind, path string) bool {
+	public := []string{"type", "immutable", "metadata.labels", "metadata.finalizers", "metadata.annotations." + manifest.KeepAnnotation}
+	return path == "metadata.annotations."+corev1.LastAppliedConfigAnnotation ||
+		kind == manifest.Secret && !slices.ContainsFunc(public, func(field string) bool { return manifest.Within(path, field) })
 }
 
 func objectOf(in *plan.Input, key plan.Key) Object {

@@ -41,6 +41,7 @@ type Group struct {
 	Manifest   string   `json:"manifest,omitempty"` // its file and line
 	Reason     string   `json:"reason"`
 	Fields     []string `json:"fields,omitempty"`
+	Values     []Value  `json:"values,omitempty"`
 	Held       string   `json:"held,omitempty"` // why it would wait for approval
 	Count      int      `json:"count"`
 	Namespaces []string `json:"namespaces"`
@@ -61,6 +62,9 @@ func DiffOf(r *provision.Report, c *config.Config) Diff {
 		}
 		g := single(change.Op, change.Object, change.Reason)
 		g.Fields, g.Held = change.Fields, change.Held
+		for _, v := range change.Values {
+			g.Values = append(g.Values, Value{Value: v})
+		}
 		singles = append(singles, g)
 	}
 	for _, p := range r.Problems {
@@ -101,14 +105,26 @@ func merge(singles []Group) []Group {
 	}
 	for _, g := range groups {
 		slices.Sort(g.Namespaces)
+		for i, v := range g.Values {
+			g.Values[i] = v.cut(longestValue)
+		}
 	}
-	slices.SortFunc(groups, func(a, b Group) int {
-		return cmp.Or(cmp.Compare(slices.Index(ops, a.Op), slices.Index(ops, b.Op)), cmp.Compare(a.key(), b.key()))
+	slices.SortStableFunc(groups, func(a, b Group) int {
+		return cmp.Or(cmp.Compare(slices.Index(ops, a.Op), slices.Index(ops, b.Op)), cmp.Compare(a.subject(), b.subject()), cmp.Compare(b.Count, a.Count))
 	})
 	return groups
 }
 
 func (g Group) key() string {
+	key := g.subject()
+	for _, v := range g.Values {
+		key += fmt.Sprintf("%q%s %s", v.Path, v.Old, v.New)
+	}
+	return key
+}
+
+// subject is the same for groups that differ only in their values.
+func (g Group) subject() string {
 	return fmt.Sprintf("%q", append([]string{g.Op, g.Kind, g.Name, g.Manifest, g.Reason, g.Held}, g.Fields...))
 }
 
@@ -119,7 +135,10 @@ func (g Group) spellings() []Group {
 	for _, replace := range []func(text, old, with string) string{replaceWord, strings.ReplaceAll} {
 		respell := func(text string) string { return replace(text, g.Namespaces[0], manifest.Variable) }
 		s := g
-		s.Name, s.Reason, s.Fields = respell(g.Name), respell(g.Reason), nil
+		s.Name, s.Reason, s.Fields, s.Values = respell(g.Name), respell(g.Reason), nil, nil
+		for _, v := range g.Values {
+			s.Values = append(s.Values, v.respelled(respell))
+		}
 		for _, field := range g.Fields {
 			s.Fields = append(s.Fields, respell(field))
 		}

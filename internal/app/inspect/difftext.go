@@ -10,6 +10,8 @@ import (
 // These bound what is shown of a diff as text. JSON has it all.
 const (
 	shownFields   = 12 // of one group
+	shownValues   = 40 // of one group
+	shownVariants = 10 // groups that differ only in their values
 	shownProblems = 50 // groups
 )
 
@@ -54,8 +56,16 @@ func (p Printer) Removal(r Removal) {
 }
 
 func (p Printer) groups(groups []Group) {
-	problems := 0
+	problems, variants := 0, map[string]int{}
 	for i, g := range groups {
+		subject := g.subject()
+		if variants[subject]++; variants[subject] > shownVariants {
+			if i+1 == len(groups) || groups[i+1].subject() != subject {
+				p.block(row(false, fmt.Sprintf("and %d more like it, with other values; -o json lists them all", variants[subject]-shownVariants)))
+				fmt.Fprintln(p.Out)
+			}
+			continue
+		}
 		if g.Op == problem {
 			problems++
 		}
@@ -66,10 +76,7 @@ func (p Printer) groups(groups []Group) {
 		}
 		bad := g.Op == problem || g.Op == string(plan.Delete) || g.Op == string(plan.Recreate)
 		p.block(row(bad, fmt.Sprintf("%s %s in %s: %s", g.Op, strings.TrimSpace(g.Kind+" "+g.Name), counted(g.Count, "namespace"), first(shownExamples, g.Namespaces))))
-		lines := []line{row(false, "  why:", g.Reason)}
-		if len(g.Fields) > 0 {
-			lines = append(lines, row(false, "  fields:", first(shownFields, g.Fields)))
-		}
+		lines := append([]line{row(false, "  why:", g.Reason)}, g.valueLines()...)
 		if g.Manifest != "" {
 			lines = append(lines, row(false, "  manifest:", g.Manifest))
 		}

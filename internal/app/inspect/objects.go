@@ -29,6 +29,9 @@ type Object struct {
 	Manifest string `json:"manifest,omitempty"` // its file and line
 	State    string `json:"state"`
 	Why      string `json:"why,omitempty"`
+	// OnLeave is what would become of the object if the tenant left now. It is empty if there is no object.
+	OnLeave    string `json:"onLeave,omitempty"`
+	OnLeaveWhy string `json:"onLeaveWhy,omitempty"`
 }
 
 // ShouldHaveObjects reports whether c provisions anything in the one Namespace that s holds.
@@ -62,6 +65,9 @@ func (e *Explanation) AddObjects(ns *corev1.Namespace, c *config.Config, r *prov
 			o.Why = "a later manifest wins: " + origin(c, r.Winners[winner].Manifest)
 		default:
 			o.State, o.Why = stateOf(r.Winners[winner], r)
+			if at := slices.IndexFunc(r.Fates, func(f provision.Fate) bool { return f.Object == r.Winners[winner] }); at >= 0 {
+				o.OnLeave, o.OnLeaveWhy = r.Fates[at].OnLeave, r.Fates[at].Why
+			}
 		}
 		e.Objects = append(e.Objects, o)
 	}
@@ -115,9 +121,12 @@ func (p Printer) objects(objects []Object) {
 	if len(objects) == 0 {
 		return
 	}
-	lines := []line{row(false, "OBJECT", "MANIFEST", "STATE", "WHY")}
+	lines := []line{row(false, "OBJECT", "MANIFEST", "STATE", "ON LEAVE", "WHY")}
 	for _, o := range objects {
-		lines = append(lines, row(o.State == failing || o.State == held, strings.TrimSpace(o.Kind+" "+o.Name), cmp.Or(o.Manifest, "-"), o.State, cmp.Or(o.Why, "-")))
+		if o.Why == "" && o.OnLeaveWhy != "" {
+			o.Why = "on leave: " + o.OnLeaveWhy
+		}
+		lines = append(lines, row(o.State == failing || o.State == held, strings.TrimSpace(o.Kind+" "+o.Name), cmp.Or(o.Manifest, "-"), o.State, cmp.Or(o.OnLeave, "-"), cmp.Or(o.Why, "-")))
 	}
 	fmt.Fprintln(p.Out)
 	p.block(lines...)

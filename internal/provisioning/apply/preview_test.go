@@ -4,16 +4,20 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/tenantry/tenantry/internal/kube/delta"
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
+	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
-func TestPreviewListsTheStepsThatARunThenTakes(t *testing.T) {
+func TestPreviewListsTheStepsAndValuesThatARunThenWrites(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		m := newModel(t)
@@ -49,14 +53,8 @@ func TestPreviewOfEveryEditOfEveryManifest(t *testing.T) {
 
 // checkPreview previews a config, and then runs it: first as far as the gate allows, and then with approvals.
 func (w *world) checkPreview(c config) {
-	// Only the server knows that a manifest is invalid, and a preview does not ask it about every step.
-	if slices.ContainsFunc(compile(c).Templates, func(t manifest.Template) bool {
-		return t.Mode != manifest.Patch && validate(address{}, nil, t.Object) != nil
-	}) {
-		return
-	}
 	objects, record := maps.Clone(w.objects), w.record
-	listed, held := w.preview(c)
+	listed, held, values := w.preview(c)
 	require.True(w.t, maps.Equal(objects, w.objects) && record == w.record, "a preview has written")
 
 	w.writes = nil
@@ -73,17 +71,42 @@ func (w *world) checkPreview(c config) {
 		return slices.Contains(w.writes, "re"+step)
 	})
 	require.Equal(w.t, slices.Compact(slices.Sorted(slices.Values(listed))), slices.Compact(slices.Sorted(slices.Values(taken))))
+	for at, old := range objects {
+		// Two steps for one object, as when a patch gives way to an adoption, are each listed against what is stored now.
+		if now := w.objects[at]; now != nil && len(values[at]) <= 1 {
+			w.checkValues(at, old, now, slices.Concat(values[at]...))
+		}
+	}
 }
 
-func (w *world) preview(c config) (listed, held []string) {
+// checkValues requires that a preview has listed exactly what the run has changed.
+func (w *world) checkValues(at address, old, now *object, listed []delta.Change) {
+	changed := delta.Between(plan.Content(old.Unstructured), plan.Content(now.Unstructured))
+	if old.GetUID() != now.GetUID() { // no dry run can give the defaults of an object whose name is taken, and this server's are its own
+		isDefault := func(c delta.Change) bool { return manifest.Within(c.Path, "spec.strategy") }
+		changed, listed = slices.DeleteFunc(changed, isDefault), slices.DeleteFunc(listed, isDefault)
+	}
+	require.Equal(w.t, fmt.Sprint(changed), fmt.Sprint(listed), "the values of %s", at)
+	// The model's own account of an object shows that neither side has left a field out.
+	before, after := leaves(old.Unstructured), leaves(now.Unstructured)
+	for _, path := range slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after)) {
+		named := slices.ContainsFunc(listed, func(c delta.Change) bool { return manifest.Within(path, strings.TrimPrefix(c.Field, "metadata.")) })
+		require.True(w.t, named || reflect.DeepEqual(before[path], after[path]) || strings.HasPrefix(path, "spec.strategy"), "%s of %s changes, and is not listed", path, at)
+	}
+}
+
+func (w *world) preview(c config) (listed, held []string, values map[address][][]delta.Change) {
+	values = map[address][][]delta.Change{}
 	snapshot := must(Look(context.Background(), w.newProcess(0, c).engineConfig()))
 	for _, result := range must(snapshot.Preview(context.Background())) {
 		for _, step := range result.Steps {
 			listed = append(listed, fmt.Sprint(step.Op, " ", addressOf(result.In.Tenant, step.Key)))
+			at := addressOf(result.In.Tenant, step.Key)
+			values[at] = append(values[at], result.Values[step.Key])
 			if result.Held[step.Key] != "" {
 				held = append(held, listed[len(listed)-1])
 			}
 		}
 	}
-	return listed, held
+	return listed, held, values
 }

@@ -64,6 +64,10 @@ func (w *world) noteKept() {
 
 func isStorage(at address) bool { return strings.HasPrefix(at.Kind.Kind, "PersistentVolume") }
 
+func isOnce(want *plan.Want) bool { return want != nil && want.Template.Mode == manifest.Once }
+
+func wasOnce(obj *object) bool { return obj.GetAnnotations()[manifest.OriginAnnotation] == "once" }
+
 func steering(want *plan.Want, annotation string) string {
 	if want == nil {
 		return ""
@@ -107,6 +111,7 @@ func (p *process) checkWrite(at address, old *object, sent *unstructured.Unstruc
 		p.writes = append(p.writes, fmt.Sprint(plan.Release, " ", at))
 		now.unmarked = now.unmarked || patching && manager != plan.Restorer(installName)
 	}
+	p.rule(old == nil || patching || !isOnce(want) || sent == nil && reflect.DeepEqual(leaves(old.Unstructured), leaves(now.Unstructured)) || !p.selects(at.tenant), "%s was left to the tenant, and is changed", at)
 	p.rule(old != nil || !patching, "a patch creates %s", at)
 	p.rule(!now.foreign || now.adopted || patching || want != nil && want.Template.Adopt, "%s is foreign, and is written", at)
 	if sent != nil && !patching && want != nil {
@@ -139,6 +144,7 @@ func (p *process) checkDelete(at address, old *object) {
 	p.writes = append(p.writes, fmt.Sprint(map[bool]plan.Op{true: plan.Recreate, false: plan.Delete}[recreates], " ", at))
 	p.rule(!old.foreign || forced || discards && old.adopted, "%s was made by somebody else, and is deleted", at)
 	p.rule(old.theirs["data.theirs"] == nil || forced || discards || old.condemned, "%s had a key of somebody else's", at)
+	p.rule(!isOnce(want) && !wasOnce(old) || forced || discards, "%s was left to the tenant, and is deleted", at)
 	p.rule(!old.promised && !isStorage(at), "%s was to be kept", at)
 	p.rule(forced || !old.kept && old.GetLabels()[manifest.KeptLabel] == "", "%s was kept", at)
 	p.rule(forced || valueAt(old.Unstructured, "spec.persistentVolumeClaimRetentionPolicy.whenDeleted") != "Delete", "%s takes its claims along", at)
@@ -161,7 +167,7 @@ func (p *process) checkDelete(at address, old *object) {
 	default:
 		for _, want := range p.wants(p.install, at.tenant) {
 			successor := p.objects[addressOf(at.tenant, want.Key)]
-			inPlace := p.lagging || manifest.IsBinding(at.Kind) || successor != nil && (!successor.foreign || successor.adopted || want.Patch)
+			inPlace := p.lagging || manifest.IsBinding(at.Kind) || successor != nil && (!successor.foreign || successor.adopted || want.Patch || isOnce(&want))
 			p.rule(want.Kind != at.Kind || want.Err == nil && inPlace, "%s is pruned before %s is ours", at, want.Key)
 		}
 	}
@@ -177,7 +183,7 @@ func (p *process) checkSettled(name string, reported error) {
 	lacking := false
 	for _, want := range p.wants(p.install, name) {
 		switch at := addressOf(name, want.Key); {
-		case !p.selects(name):
+		case !p.selects(name), isOnce(&want) && p.objects[at] != nil:
 		case reported != nil && p.cannotHave(at, &want):
 			lacking = true
 		default:
@@ -213,7 +219,7 @@ func (p *process) cannotHave(at address, want *plan.Want) bool {
 	}
 	mixed := slices.ContainsFunc([]string{"data.theirs", "data.x"}, func(path string) bool { return obj.theirs[path] != nil })
 	byDefault := at.Kind.Kind == "RoleBinding" || at.Kind.Kind == "Deployment" || at.Kind.Kind == "Secret" && !mixed
-	spared := obj.foreign || obj.GetAnnotations()[manifest.OriginAnnotation] == "adopted" || obj.promised || want.Template.Keep || obj.GetLabels()[manifest.KeptLabel] != ""
+	spared := obj.foreign || wasOnce(obj) || obj.GetAnnotations()[manifest.OriginAnnotation] == "adopted" || obj.promised || want.Template.Keep || obj.GetLabels()[manifest.KeptLabel] != ""
 	rule := steering(want, manifest.RecreateAnnotation)
 	return rule == "false" || rule == "" && (!byDefault || spared)
 }

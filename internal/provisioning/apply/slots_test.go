@@ -19,6 +19,8 @@ const (
 	adoptExactly    = `, annotations: {tenantry.io/adopt: "true", tenantry.io/mode: exact}`
 	exact           = `, annotations: {tenantry.io/mode: exact}`
 	patch           = `, annotations: {tenantry.io/mode: patch}`
+	once            = `, annotations: {tenantry.io/mode: once}`
+	onceToDiscard   = `, annotations: {tenantry.io/mode: once, tenantry.io/keep: "false"}`
 	ifLarge         = `, annotations: {tenantry.io/when: tier=large}`
 	copied          = `, annotations: {tenantry.io/copy-from: platform/a}`
 	ignoreReplicas  = `, annotations: {tenantry.io/ignore: spec.replicas}`
@@ -44,7 +46,7 @@ var slots = map[string]slot{
 			`a` + keep + `}, data: {x: "1"}`, `a` + adopt + `}, data: {x: "3"}`, `a` + adoptExactly + `}, data: {z: "3"}`, `a` + patch + `}, data: {p: "1"}`,
 			`a` + patch + `}, data: {x: patched, p: "2"}`, `a` + adopt + `}, data: {x: "1", z: "2"}`, `a` + adoptToDiscard + `}, data: {x: "1"}`,
 			`"$(label:team)"}, data: {x: "$(annotation:note:-none)"}`, `a` + ifLarge + `}, data: {x: "$(annotation:note)"}`,
-			`a, annotations: {tenantry.io/expand: "false"}}, data: {x: "$(date)"}`,
+			`a, annotations: {tenantry.io/expand: "false"}}, data: {x: "$(date)"}`, `a` + once + `}, data: {x: "4"}`, `a` + onceToDiscard + `}, data: {x: "4"}`,
 		},
 		[]string{addKey, `data: {x: edited}`, `data: {x: null}`}},
 	"Secret": {"v1",
@@ -89,10 +91,11 @@ var slots = map[string]slot{
 			`a}, roleRef: {kind: ClusterRole, name: view}`, `a}, roleRef: {kind: ClusterRole, name: edit}, subjects: [{kind: Group, name: dev}]`,
 			`a` + mayNotRecreate + `}, roleRef: {kind: ClusterRole, name: admin}`, `b}, roleRef: {kind: ClusterRole, name: view}`,
 			`a` + adopt + `}, roleRef: {kind: ClusterRole, name: edit}`, `a` + keep + `}, roleRef: {kind: ClusterRole, name: edit}`,
+			`a` + once + `}, roleRef: {kind: ClusterRole, name: admin}`,
 		},
 		[]string{`subjects: [{kind: User, name: guest}]`}},
 	"ClusterRole": {"rbac.authorization.k8s.io/v1",
-		[]string{`a-$(NAMESPACE)}, rules: [{verbs: [get]}]`, `a-$(NAMESPACE)}`, `b-$(NAMESPACE)}`, `a-$(NAMESPACE)` + keep + `}`},
+		[]string{`a-$(NAMESPACE)}, rules: [{verbs: [get]}]`, `a-$(NAMESPACE)}`, `b-$(NAMESPACE)}`, `a-$(NAMESPACE)` + keep + `}`, `a-$(NAMESPACE)` + once + `}`},
 		[]string{`rules: [{verbs: ["*"]}]`}},
 	"Deployment": {"apps/v1",
 		[]string{

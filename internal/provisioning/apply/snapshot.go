@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/internal/kube/delta"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 	"github.com/tenantry/tenantry/internal/provisioning/policy"
 	"github.com/tenantry/tenantry/internal/provisioning/record"
@@ -32,7 +33,8 @@ type Snapshot struct {
 type Result struct {
 	In       *plan.Input
 	Steps    []plan.Step
-	Held     map[plan.Key]string // why a step would wait for approval
+	Values   map[plan.Key][]delta.Change // what a preview expects the steps to change, a Secret's data included
+	Held     map[plan.Key]string         // why a step would wait for approval
 	Problems []plan.Problem
 }
 

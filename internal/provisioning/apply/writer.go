@@ -133,14 +133,18 @@ func (w *writer) patch(ctx context.Context, key plan.Key, kind types.PatchType, 
 	return w.send(ctx, r, key, key.Name)
 }
 
-func (w *writer) create(ctx context.Context, step plan.Step, r *rest.Request) (*plan.Live, error) {
+func (w *writer) create(ctx context.Context, step plan.Step, dryRun ...string) (*plan.Live, error) {
 	body, _ := json.Marshal(step.Object.Object) // it came from JSON
+	r := w.objects.Post()
+	for _, stage := range dryRun {
+		r.Param("dryRun", stage)
+	}
 	return w.send(ctx, r.Param("fieldManager", w.install).Body(body), step.Key)
 }
 
 // try returns nil if the server would take the step's object as a new one.
 func (w *writer) try(ctx context.Context, step plan.Step) error {
-	if _, err := w.create(ctx, step, w.objects.Post().Param("dryRun", metav1.DryRunAll)); err != nil && !apierrors.IsAlreadyExists(err) {
+	if _, err := w.create(ctx, step, metav1.DryRunAll); err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("cannot create %s anew: %w", step.Key, explained(step, err))
 	}
 	// A dry run allocates no address, so it cannot tell that one is taken.
@@ -227,7 +231,7 @@ func (w *writer) write(ctx context.Context, step plan.Step) (live *plan.Live, er
 // apply writes over exactly the version that was judged, or over nothing.
 func (w *writer) apply(ctx context.Context, base *plan.Live, step plan.Step, dryRun ...string) (*plan.Live, error) {
 	if step.Post {
-		return w.create(ctx, step, w.objects.Post())
+		return w.create(ctx, step, dryRun...)
 	}
 	obj := step.Object.DeepCopy()
 	obj.SetResourceVersion(absent)

@@ -29,6 +29,8 @@ const (
 	KeptLabel = "tenantry.io/kept"
 	// EntriesAnnotation names our entries in a list that is one field to the server, and that others add to.
 	EntriesAnnotation = "tenantry.io/entries"
+	// RewrittenPrefix, with the install's name, is on a Secret whose data a webhook has rewritten. It hints at what was sent.
+	RewrittenPrefix = "rewritten.tenantry.io/"
 )
 
 // The marks on an object that is only patched. The install's name follows each, since several may patch one object.

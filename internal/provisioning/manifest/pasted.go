@@ -20,7 +20,7 @@ var ServerFields = []string{
 var generatedKeys = map[string][]string{
 	"labels": {OwnerLabel, TenantLabel, KeptLabel, PatchPrefix, "kubernetes.io/legacy-token-last-used", "kubernetes.io/legacy-token-invalid-since"},
 	"annotations": {
-		UIDAnnotation, DigestAnnotation, OriginAnnotation, EntriesAnnotation, PatchPrefix, PatchEntriesPrefix, PatchBeforePrefix, "stamp.tenantry.io/",
+		UIDAnnotation, DigestAnnotation, OriginAnnotation, EntriesAnnotation, PatchPrefix, PatchEntriesPrefix, PatchBeforePrefix, RewrittenPrefix, "stamp.tenantry.io/",
 		"kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/", "deprecated.daemonset.template.generation",
 		"kubernetes.io/service-account.uid", "pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/storage-provisioner",
 	},

@@ -41,6 +41,7 @@ const (
 	Merge Mode = ""      // the object is ours, and others may add fields
 	Exact Mode = "exact" // the object is ours, and what others add is removed
 	Patch Mode = "patch" // the object is somebody else's, and only our fields are ours
+	Once  Mode = "once"  // the object is created if it is missing, and otherwise left to the tenant
 )
 
 // Rules are what a manifest's annotations tell the planner.
@@ -141,6 +142,8 @@ func (t *Template) checkRules() error {
 	switch {
 	case t.Mode == Patch && (t.Adopt || t.Keep || t.Recreate != nil && *t.Recreate):
 		return atAnnotation(ModeAnnotation, "a patched object is somebody else's and is never deleted, so adopt, keep and recreate do not apply; remove them")
+	case t.Mode == Once && (t.Adopt || t.Ignore != nil || t.Recreate != nil && *t.Recreate):
+		return atAnnotation(ModeAnnotation, "an object that is created once is never changed, so adopt, ignore and recreate do not apply; remove them")
 	case (t.Adopt || t.Mode == Patch) && len(Lookups(t.Name)) > 0:
 		return errorAt("metadata.name", "whoever may edit a Namespace could choose which object is taken over; give a fixed name, or use only %s", Variable)
 	}
@@ -166,8 +169,8 @@ func (t *Template) readWhen(value string) (err error) {
 
 func (t *Template) readMode(value string) error {
 	t.Mode = Mode(strings.ToLower(value))
-	if t.Mode != Exact && t.Mode != Patch {
-		return fmt.Errorf("%.60q is not a mode; %s", value, spelling.Suggest(value, []string{string(Exact), string(Patch)}))
+	if t.Mode != Exact && t.Mode != Patch && t.Mode != Once {
+		return fmt.Errorf("%.60q is not a mode; %s", value, spelling.Suggest(value, []string{string(Exact), string(Patch), string(Once)}))
 	}
 	return nil
 }

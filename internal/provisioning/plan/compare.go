@@ -47,7 +47,7 @@ func (in *Input) compare(want *Want, live *Live) (step Step, err error) {
 	}
 	obj, entriesMissing := mergeEntries(want, base, have, marks, o)
 	step = Step{Op: Update, Key: want.Key, Want: want, Live: live, Object: obj}
-	compared, sameConfig := toCompare(want, base, have, marks, o)
+	compared, sameConfig := in.toCompare(want, base, have, marks, o)
 	unwanted := unwantedFields(want, have, o)
 	switch drift := o.differing(compared, have.Object, intact); {
 	case want.Patch && !live.Labelled:
@@ -147,8 +147,11 @@ func (in *Input) clearWay(step *Step, have *unstructured.Unstructured, o owners,
 // that others gave the one before. After an update, the fields that we set become ours alone.
 // What was put back for somebody who applies is left with no owner, or their next change would meet a conflict.
 func (s Step) Sequel(install string, result *Live) []byte {
-	if s.replaced != nil {
-		return carried(install, s.replaced, result)
+	if patch := carried(install, s.replaced, result); patch != nil {
+		return patch
+	}
+	if patch := s.hinting(MarksOf(install, s.Patch), result); patch != nil {
+		return patch
 	}
 	if s.Op == Create {
 		return nil
@@ -172,7 +175,7 @@ func (s Step) Sequel(install string, result *Live) []byte {
 }
 
 // toCompare returns the fields that are checked for drift, and whether they are what was last applied.
-func toCompare(want *Want, base, have *unstructured.Unstructured, marks Marks, o owners) (fields map[string]any, sameConfig bool) {
+func (in *Input) toCompare(want *Want, base, have *unstructured.Unstructured, marks Marks, o owners) (fields map[string]any, sameConfig bool) {
 	fields, digest := base.Object, have.GetAnnotations()[marks.digest]
 	if mergesEntries(want) {
 		fields = edited(fields, Edit{path: pathOf(pullSecrets)})
@@ -180,14 +183,34 @@ func toCompare(want *Want, base, have *unstructured.Unstructured, marks Marks, o
 	if want.Kind == manifest.Secret && digest == want.oldDigest {
 		return edited(fields, Edit{pathOf("metadata", "annotations", marks.digest), digest}), true
 	}
-	sameConfig = digest == want.Object.GetAnnotations()[marks.digest]
-	if want.Kind == manifest.Secret { // its digest says nothing of its values
-		for key, wanted := range o.parts(fields["data"], nil) {
-			path := fieldpath.Path{named("data"), key}
-			sameConfig = sameConfig && (!o.ours.Has(path) || sameValue(get(have.Object, path), wanted))
+	// A Secret's digest says nothing of its values. A run takes no hint for them, since it would miss one new password in 256.
+	sameData := want.Kind != manifest.Secret || in.Previewing && have.GetAnnotations()[marks.hint] == want.hint || o.sameData(fields, have.Object)
+	return fields, sameData && digest == want.Object.GetAnnotations()[marks.digest]
+}
+
+// sameData reports whether the keys that we own in a Secret have the wanted values.
+func (o owners) sameData(want, have map[string]any) bool {
+	for key, wanted := range o.parts(want["data"], nil) {
+		if path := (fieldpath.Path{named("data"), key}); o.ours.Has(path) && !sameValue(get(have, path), wanted) {
+			return false
 		}
 	}
-	return fields, sameConfig
+	return true
+}
+
+// hinting returns the merge patch that says on a Secret whether a webhook has rewritten what the step sent, unless it says so.
+func (s Step) hinting(marks Marks, result *Live) []byte {
+	if s.Kind != manifest.Secret {
+		return nil
+	}
+	have, hint := result.Body(), Edit{path: pathOf("metadata", "annotations", marks.hint)}
+	if !ownersOf(have.GetManagedFields(), marks.Manager).sameData(s.Object.Object, have.Object) {
+		hint.value = s.Want.hint
+	}
+	if get(have.Object, hint.path) == hint.value {
+		return nil
+	}
+	return mergePatch(have.Object, edited(have.Object, hint))
 }
 
 // sameValue compares a Secret's value decoded, since the server drops the line breaks of base64.

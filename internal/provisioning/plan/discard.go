@@ -116,8 +116,10 @@ func (in *Input) spare(live *Live) (why string, strip bool) {
 	case in.Install.copies(live, in.Tenant):
 		return "other tenants' copies follow it", false
 	case i < 0 && live.keep == "false", i >= 0 && in.Want[i].Template.Discard:
+	case i >= 0 && in.Want[i].Template.Mode == manifest.Once:
+		return notOurs[given], false
 	case in.origin(live) != created:
-		return notOurs[in.origin(live) == unknown], false
+		return cmp.Or(notOurs[in.origin(live)], notOurs[adopted]), false
 	case live.Mixed && sealed:
 		return "others have keys in it, and it is immutable", false
 	case live.Mixed:

@@ -25,14 +25,15 @@ const (
 
 // Input is all that a plan for one namespace depends on.
 type Input struct {
-	Install   *Install
-	Tenant    string
-	Situation Situation
-	Keep      bool // release what has left, whatever the install says
-	Held      bool // its deletions are known to be held, so that looking for more of them is of no use
-	Joining   bool // it has no objects yet, so that one which is missing is most likely absent
-	Contested bool // a process with another config runs, so nothing is pruned or recreated
-	Again     bool // an earlier call has looked for its objects, and left troubles
+	Install    *Install
+	Tenant     string
+	Situation  Situation
+	Keep       bool // release what has left, whatever the install says
+	Held       bool // its deletions are known to be held, so that looking for more of them is of no use
+	Joining    bool // it has no objects yet, so that one which is missing is most likely absent
+	Contested  bool // a process with another config runs, so nothing is pruned or recreated
+	Again      bool // an earlier call has looked for its objects, and left troubles
+	Previewing bool // nothing is written, so that a hint will do for a Secret that a webhook rewrites
 
 	Want []Want        // in the order to apply
 	Have map[Key]*Live // ours, and whatever has a wanted name

@@ -196,11 +196,3 @@ func (l *Live) Reassigning(entries []metav1.ManagedFieldsEntry) []byte {
 	patch, _ := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {UID: l.UID, ResourceVersion: l.ResourceVersion, ManagedFields: entries}})
 	return patch // it is plain data
 }
-
-// Pretend returns an object as a step of a preview would have left it.
-func (s Step) Pretend(tenant string) *Live {
-	if s.Op != Create && s.Op != Update {
-		return nil
-	}
-	return &Live{Key: s.Key, Tenant: tenant, UID: "pretended", Ours: true, Labelled: true, settled: s.Want.Fingerprint}
-}

@@ -57,7 +57,7 @@ func revertsBelow(live, before any, o owners, at fieldpath.Path) (edits []Edit) 
 // unmarked returns a patched object without an install's marks.
 func unmarked(have *unstructured.Unstructured, marks Marks) *unstructured.Unstructured {
 	edits := []Edit{{path: pathOf("metadata", "labels", marks.Selector)}}
-	for _, key := range []string{marks.digest, marks.entries, marks.stamp} {
+	for _, key := range []string{marks.digest, marks.entries, marks.stamp, marks.hint} {
 		edits = append(edits, Edit{path: pathOf("metadata", "annotations", key)})
 	}
 	return &unstructured.Unstructured{Object: edited(have.Object, edits...)}

@@ -101,6 +101,8 @@ func (p *Plan) ensure(in *Input, want *Want) {
 	case want.IsSource(in.Tenant):
 	case in.Lessons[key].Failure != nil && live != nil && !live.answers(want):
 		p.Steps = append(p.Steps, Step{Op: Update, Key: key, Want: want, Live: live}) // it could not be read, and is not taken
+	case want.Template.Mode == manifest.Once && live != nil && (in.Owns(live) || !live.Ours):
+		p.give(in, want, live)
 	case want.sourceless && live != nil:
 		p.problem(key, Standing, "%w; the copy stays as it is", want.Err)
 	case want.Err != nil:
@@ -122,6 +124,20 @@ func (p *Plan) ensure(in *Input, want *Want) {
 	}
 }
 
+// give leaves an object to its tenant. One whose marks would have it deleted, with the tenant's edits, loses them.
+func (p *Plan) give(in *Input, want *Want, live *Live) {
+	switch {
+	case !in.Owns(live) || !live.Pending():
+	case in.origin(live) != given || live.Collected || live.keep == "false" && !want.Template.Discard:
+		p.Steps = append(p.Steps, Step{
+			Op: Release, Key: live.Key, Live: live, Reason: "it is left to the tenant from now on", Waits: in.Contested,
+			Manager: in.Install.Name, MergePatch: unmark(in.Install.Name, live, false, false),
+		})
+	case live.Labelled && want.Err == nil:
+		p.Settled = append(p.Settled, want)
+	}
+}
+
 func (p *Plan) foreign(in *Input, live *Live) {
 	const adopt = "annotate its manifest with " + manifest.AdoptAnnotation + `: "true"`
 	hint := "to take it over, " + adopt + ", or delete it"
@@ -136,11 +152,13 @@ func (in *Input) create(want *Want) Step {
 	obj, _ := mergeEntries(want, want.Object, &unstructured.Unstructured{}, marks, ownersOf(nil, ""))
 	step := Step{Op: Create, Key: want.Key, Reason: "it is missing", Want: want, Post: in.Lessons[want.Key].Post, replaced: in.Replaced[want.Key]}
 	step.Repairs = step.replaced == nil && (in.Lessons[want.Key].Missed || in.Known[want.Key].uid != "")
-	if step.replaced != nil {
+	if want.Template.Mode == manifest.Once {
+		origin = given
+	} else if step.replaced != nil {
 		origin = in.origin(step.replaced)
 	}
 	// Only an apply makes the fields ours to drop, and takes our owner reference off what was adopted.
-	step.Object, step.unfinished = stamped(obj, marks, origin), step.Post || origin != created
+	step.Object, step.unfinished = stamped(obj, marks, origin), step.Post || origin != created && want.Template.Mode != manifest.Once
 	return step
 }
 

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -80,6 +81,9 @@ func (s Step) Frozen(causes []metav1.StatusCause) (fields []string) {
 
 // Foresee returns the refusal that an update would meet, as far as its kind is known, and whether that is all there is to know.
 func (s Step) Foresee() (sure bool, refusal error) {
+	if s.Op != Update || s.Patch {
+		return true, nil
+	}
 	known, tabled := immutable[s.Kind]
 	if sealed, _ := s.Live.Body().Object["immutable"].(bool); holdsKeys(s.Kind) && !sealed {
 		known = []string{"type"}
@@ -91,7 +95,7 @@ func (s Step) Foresee() (sure bool, refusal error) {
 		}
 	}
 	if len(faults) == 0 {
-		return tabled || s.displaces, nil // a dry run cannot follow another
+		return tabled || s.displaces, nil
 	}
 	return s.MergePatch != nil, apierrors.NewInvalid(s.Kind, s.Name, faults)
 }
@@ -115,7 +119,7 @@ func (in *Input) Veto(step Step) string {
 	case live.Kept && live.Ours && !live.Labelled:
 		return "it was kept before; " + ways
 	case !live.Ours, in.origin(live) != created && !want.Template.Discard:
-		return notOurs[in.origin(live) == unknown] + "; " + ways
+		return cmp.Or(notOurs[in.origin(live)], notOurs[adopted]) + "; " + ways
 	case live.HoldsData:
 		return "recreating it would delete its claims; " + ways
 	case !slices.Contains(described, want.Kind):
@@ -126,11 +130,14 @@ func (in *Input) Veto(step Step) string {
 	return ""
 }
 
-// notOurs is the reason to spare an object, by whether its origin is in doubt.
-var notOurs = map[bool]string{false: "somebody else made it", true: "nothing on it says who made it"}
+// notOurs is the reason to spare an object, by its origin.
+var notOurs = map[string]string{adopted: "somebody else made it", unknown: "nothing on it says who made it", given: "it was left to the tenant, who may have edited it"}
 
 // carried returns the merge patch that gives an object the labels and annotations that others gave the one it replaces, if any.
 func carried(install string, old, result *Live) []byte {
+	if old == nil {
+		return nil
+	}
 	was, have := old.Body(), result.Body().Object
 	o, next := ownersOf(was.GetManagedFields(), install), have
 	for _, field := range []string{"labels", "annotations"} {

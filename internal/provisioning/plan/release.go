@@ -18,7 +18,7 @@ var placeholders = map[string]any{
 // take all our fields along. Unless it is for good, enough stays for the object to be ours again.
 func unmark(install string, live *Live, strip, forGood bool) []byte {
 	marks, have := MarksOf(install, live.Patch), live.Body()
-	labels, annotations := map[string]*string{}, map[string]*string{marks.digest: nil}
+	labels, annotations := map[string]*string{}, map[string]*string{marks.digest: nil, marks.hint: nil}
 	metadata := map[string]any{"uid": live.UID, "resourceVersion": live.ResourceVersion, "labels": labels, "annotations": annotations}
 	if live.Patch {
 		labels[marks.Selector] = nil

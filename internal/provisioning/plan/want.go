@@ -30,6 +30,7 @@ type Want struct {
 
 	sourceless bool   // Err is about what it is copied from
 	oldDigest  string // the digest that the first release wrote, which covers a Secret's data
+	hint       string // tells nearly every other data of a Secret from this, and is too little to confirm a guess
 }
 
 // A Tenant is what rendering reads of a Namespace.
@@ -148,6 +149,9 @@ func (i *Install) render(w *Want, tenant Tenant, facts manifest.Tenant, catalog 
 	}
 	i.mark(w, tenant, namespaced)
 	i.sign(w)
+	if w.Kind == manifest.Secret {
+		w.hint = hintOf(t, tenant, source)
+	}
 	if w.Object.Object["aggregationRule"] != nil && w.Kind == manifest.ClusterRole {
 		delete(w.Object.Object, "rules") // they are the aggregation controller's
 	}
@@ -166,7 +170,7 @@ func (i *Install) mark(w *Want, tenant Tenant, namespaced bool) {
 		return
 	}
 	annotate(obj, manifest.UIDAnnotation, string(tenant.UID))
-	if outlives := i.Keep || w.Template.Keep || manifest.HoldsData(w.Kind); !namespaced && !outlives {
+	if outlives := i.Keep || w.Template.Keep || w.Template.Mode == manifest.Once || manifest.HoldsData(w.Kind); !namespaced && !outlives {
 		obj.SetOwnerReferences([]metav1.OwnerReference{{APIVersion: "v1", Kind: manifest.Namespace.Kind, Name: tenant.Name, UID: tenant.UID}})
 	}
 }
@@ -181,10 +185,20 @@ func (i *Install) sign(w *Want) {
 		digest, w.oldDigest = fingerprint(withoutSecrets(w.Kind, kept)), hex.EncodeToString(whole[:])
 	}
 	w.Fingerprint = whole
-	if w.Template.Mode == manifest.Exact {
-		w.Fingerprint[0]++ // the same object, held to a stricter rule
+	for n := range len(w.Template.Mode) { // the same object, held to another rule
+		w.Fingerprint[n] ^= w.Template.Mode[n]
 	}
 	annotate(w.Object, MarksOf(i.Name, w.Patch).digest, hex.EncodeToString(digest[:]))
+}
+
+// hintOf has one byte of what is secret. That byte is the same in all tenants, or theirs together would confirm a guess.
+func hintOf(t *manifest.Template, tenant Tenant, source Source) string {
+	var read []string
+	for _, l := range t.Reads {
+		read = append(read, map[bool]map[string]string{true: tenant.Annotations, false: tenant.Labels}[l.From == "annotation"][l.Key])
+	}
+	secret, public := fingerprint([]map[string]any{t.Source.Object, source.Content}), fingerprint(read)
+	return hex.EncodeToString(append(public[:8], secret[0]))
 }
 
 // withoutSecrets returns fields with a Secret's keys, but not their values.
