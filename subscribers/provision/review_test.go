@@ -137,9 +137,11 @@ func TestPreviewOfACustomKindKeepsTheEntriesOfOthers(t *testing.T) {
 	in.defineWidgets(crdVersion("v1", `size: {type: integer, maximum: 5}, parts: {type: array, x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [name],
 		items: {type: object, required: [name], properties: {name: {type: string}}}}`))
 	sized := func(size string) string { return in.widget("v1", "{size: "+size+", parts: [{name: a}]}") }
-	report := in.previewOf(sized("6"))
-	require.Len(t, report.Problems, 1)
-	assert.Contains(t, report.Problems[0].Message, "spec.size")
+	for cause, size := range map[string]string{"spec.size": "6", "spec.colour": "1, colour: red"} {
+		report := in.previewOf(sized(size))
+		require.Len(t, report.Problems, 1, cause)
+		assert.Contains(t, report.Problems[0].Message, cause)
+	}
 	in.start(sized("1")).waitHealthy(ns).stop()
 	assert.Equal(t, []string{"update spec.size: 1 > 2"}, valuesIn(in.readersPreview(sized("2"))))
 	in.edit(ns, sized("1"), `{spec: {parts: [{name: a}, {name: theirs}]}}`)
@@ -152,7 +154,6 @@ func TestWriteThatValidationRefusesIsAProblem(t *testing.T) {
 	for cause, spec := range map[string]string{
 		"99999":   `{podSelector: {}, ingress: [{ports: [{port: 99999}]}]}`,
 		"Inbound": `{podSelector: {}, policyTypes: [Inbound]}`,
-		"ingres":  `{podSelector: {}, ingres: [{}]}`,
 	} {
 		t.Run(cause, func(t *testing.T) {
 			in := newInstall(t)
@@ -164,9 +165,7 @@ func TestWriteThatValidationRefusesIsAProblem(t *testing.T) {
 				assert.Contains(t, report.Problems[0].Message, cause)
 				return dryRuns
 			}
-			if dryRuns := check(); cause != "ingres" { // whose refusal names the namespace
-				assert.Equal(t, 1, dryRuns)
-			}
+			assert.Equal(t, 1, check())
 			in.start(valid).waitActive(names...).stop()
 			check()
 		})

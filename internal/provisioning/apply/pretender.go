@@ -29,7 +29,7 @@ type pretender struct {
 	err     error // of a read, without which the preview would be a guess
 
 	// These are of one tenant.
-	stored, halfway map[plan.Key]*plan.Live // before any step, and after one that another must finish
+	stored, halfway map[plan.Key]*plan.Live // before any step, and after one that another may follow
 	values          map[plan.Key][]delta.Change
 }
 
@@ -75,7 +75,7 @@ func (p *pretender) try(ctx context.Context, step plan.Step) error {
 }
 
 func (p *pretender) do(ctx context.Context, step plan.Step) (*plan.Live, error) {
-	if p.halfway[step.Key] == nil && step.Live != nil {
+	if _, seen := p.stored[step.Key]; !seen || p.halfway[step.Key] == nil && step.Live != nil {
 		p.stored[step.Key] = step.Live
 	}
 	switch stored := p.stored[step.Key]; {
@@ -118,7 +118,7 @@ func (p *pretender) change(ctx context.Context, step plan.Step, stored *plan.Liv
 	if refusal != nil {
 		return nil, fmt.Errorf("cannot %s %s: %w", step.Op, step.Key, refusal)
 	}
-	if p.values[step.Key] = values; step.Op != plan.Update || step.Settles() {
+	if p.values[step.Key] = values; step.Op == plan.Create || step.Settles() {
 		return step.Pretend(p.tenant), nil
 	}
 	raw, _ := json.Marshal(after.Object) // it came from JSON

@@ -99,6 +99,9 @@ func (w *world) preview(c config) (listed, held []string, values map[address][][
 	values = map[address][][]delta.Change{}
 	snapshot := must(Look(context.Background(), w.newProcess(0, c).engineConfig()))
 	for _, result := range must(snapshot.Preview(context.Background())) {
+		for _, problem := range result.Problems {
+			w.t.Logf("the preview has a problem: %v", problem.Err)
+		}
 		for _, step := range result.Steps {
 			listed = append(listed, fmt.Sprint(step.Op, " ", addressOf(result.In.Tenant, step.Key)))
 			at := addressOf(result.In.Tenant, step.Key)

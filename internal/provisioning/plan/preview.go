@@ -10,11 +10,8 @@ import (
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
 
-// Pretend returns an object as a step of a preview would have left it.
+// Pretend returns an object as the last step of a preview would have left it.
 func (s Step) Pretend(tenant string) *Live {
-	if s.Op != Create && s.Op != Update {
-		return nil
-	}
 	return &Live{Key: s.Key, Tenant: tenant, UID: "pretended", Ours: true, Labelled: true, settled: s.Want.Fingerprint}
 }
 
