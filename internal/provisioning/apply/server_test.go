@@ -26,6 +26,7 @@ import (
 	"k8s.io/client-go/applyconfigurations"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/tenantry/tenantry/internal/kube/delta"
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
@@ -307,12 +308,7 @@ func withDefaults(obj *unstructured.Unstructured) *unstructured.Unstructured {
 			byDefault("spec.strategy.rollingUpdate", map[string]any{"maxSurge": "25%"})
 		}
 	}
-	typed, err := scheme.Scheme.New(obj.GroupVersionKind())
-	if err != nil {
-		return obj
-	}
-	must(0, runtime.DefaultUnstructuredConverter.FromUnstructured(obj.Object, typed))
-	return &unstructured.Unstructured{Object: must(runtime.DefaultUnstructuredConverter.ToUnstructured(typed))}
+	return delta.Stored(obj)
 }
 
 var builtInTypes = sync.OnceValue(func() managedfields.TypeConverter { return applyconfigurations.NewTypeConverter(scheme.Scheme) })

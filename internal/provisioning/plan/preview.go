@@ -12,7 +12,7 @@ import (
 
 // Pretend returns an object as the last step of a preview would have left it.
 func (s Step) Pretend(tenant string) *Live {
-	return &Live{Key: s.Key, Tenant: tenant, UID: "pretended", Ours: true, Labelled: true, settled: s.Want.Fingerprint}
+	return &Live{Key: s.Key, Tenant: tenant, UID: "pretended", Ours: true, Labelled: true, stamp: s.Object.GetAnnotations()[manifest.OriginAnnotation], settled: s.Want.Fingerprint}
 }
 
 // Base returns what a step's writes go on top of. For the create of a recreate, that is the old object less what others lose with it.
