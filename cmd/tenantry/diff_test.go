@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -125,4 +126,23 @@ func TestUninstallRefusesBesideAProcessWithoutLeases(t *testing.T) {
 	assert.Equal(t, 1, code)
 	assert.Contains(t, stderr, "still runs")
 	assert.Equal(t, 1, i.accounts())
+}
+
+func TestDiffGivesValuesAndExplainTheFate(t *testing.T) {
+	t.Parallel()
+	i := newInstall(t, 0)
+	names := i.tenants.Create(t, 2)
+	for _, ns := range names {
+		account := corev1ac.ServiceAccount("runner", ns).WithLabels(map[string]string{"tenantry.io/owner": i.name}).WithAnnotations(map[string]string{"note": ns + "\x1b[2J"})
+		_, err := i.env.Admin.CoreV1().ServiceAccounts(ns).Apply(t.Context(), account, metav1.ApplyOptions{FieldManager: i.name})
+		require.NoError(t, err)
+	}
+	flags := []string{"--config", i.path, "--kubeconfig", i.env.User(t, clustertest.Rule("*", "*", "get", "list")).Kubeconfig(t)}
+	stdout, _, _ := outcomeOf(t, append([]string{"diff"}, flags...)...)
+	assert.Regexp(t, `in 2 namespaces.*\n.*\n +fields: +metadata.annotations.note: "\$\(NAMESPACE\)\\u001b\[2J" -> \(none\)\n`, stdout)
+	stdout, _, _ = outcomeOf(t, append([]string{"diff", "-o", "json"}, flags...)...)
+	assert.Contains(t, strings.Join(strings.Fields(stdout), ""),
+		`"fields":["metadata.annotations.note"],"values":[{"path":"metadata.annotations.note","old":"$(NAMESPACE)\u001b[2J"}]`)
+	stdout, _, _ = outcomeOf(t, append([]string{"explain", names[0]}, flags...)...)
+	assert.Regexp(t, `ON LEAVE +WHY\n *ServiceAccount runner +\S+ +pending +deleted +update: `, stdout)
 }

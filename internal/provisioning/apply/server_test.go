@@ -103,7 +103,9 @@ func (h *history) note(before, after map[string]any) {
 			}
 			h.theirs[path], h.given[path] = after[path], append(h.given[path], after[path])
 			if entry, ok := strings.CutSuffix(path, ".value"); ok { // which takes the place of the other arm
-				h.given[entry+".valueFrom.fieldRef.fieldPath"] = append(h.given[entry+".valueFrom.fieldRef.fieldPath"], nil)
+				for _, arm := range []string{entry + ".valueFrom.fieldRef.fieldPath", entry + ".valueFrom.fieldRef.apiVersion"} {
+					h.given[arm] = append(h.given[arm], nil)
+				}
 			}
 		}
 	}

@@ -99,7 +99,7 @@ var slots = map[string]slot{
 		[]string{`rules: [{verbs: ["*"]}]`}},
 	"Deployment": {"apps/v1",
 		[]string{
-			`a}, spec: {replicas: 1, selector: {matchLabels: {app: a}}, ` + running("image: one, env: [{name: E, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: x}}}]") + `}`,
+			`a}, spec: {replicas: 1, selector: {matchLabels: {app: a}}, ` + running("image: one, env: [{name: E, valueFrom: {fieldRef: {fieldPath: x}}}]") + `}`,
 			`a` + patch + `}, spec: {` + running("image: patched") + `}`, `a` + patch + `}, spec: {replicas: 3, ` + running("image: patched, env: [{name: E, value: patched}]") + `}`,
 			`a}, spec: {selector: {matchLabels: {app: b}}}`,
 			`a}, spec: {selector: {matchLabels: {app: a}}, strategy: {type: Recreate}}`,
