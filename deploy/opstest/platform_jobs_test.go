@@ -63,7 +63,7 @@ func takeOver(p *platform) {
 
 	d := p.diff()
 	assert.Equal(p, []int{3*6 - 2, 3*2 + 2, 0}, []int{d.Create, d.Update, d.Problems}, "%s", d.Groups)
-	assert.Zero(p, p.requests.Count(apirecord.Request.IsWrite))
+	assert.Zero(p, p.requests.Count(apirecord.Request.IsWrite, func(r apirecord.Request) bool { return !r.DryRun }))
 	p.start()
 	p.awaitMatch()
 	after := []string{theirs.uid(), restored.uid()}

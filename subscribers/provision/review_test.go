@@ -1,6 +1,7 @@
 package provision_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -91,6 +92,9 @@ func TestPreviewGivesOldAndNewValuesWithOrWithoutTheRightToWrite(t *testing.T) {
 		"exact adoption": {foreign: configMap("c", "{a: x, b: z}"), to: steered(configMap("c", "{a: w}"), adopt, exact), want: []string{
 			`update data.a: "x" > "w"`, `update data.b: "z" > `,
 		}},
+		"adoption with no owners": {foreign: configMap("c", "{a: x, b: z}"), edit: `{metadata: {managedFields: [{}]}}`, to: steered(configMap("c", "{a: x}"), adopt, exact), want: []string{
+			`update data.b: "z" > `,
+		}},
 		"displaced": {from: web, edit: `{spec: {ports: [{name: web, port: 81, targetPort: 80}]}}`, to: web, needsDryRun: true, want: []string{`update spec.ports[0].port: 81 > 80`}},
 		"patch":     {foreign: configMap("c", "{a: x}"), to: steered(configMap("c", "{a: w}"), patchMode), want: []string{`update data.a: "x" > "w"`}},
 		"put back": {foreign: configMap("c", "{a: x}"), from: steered(configMap("c", "{a: w, b: z}"), patchMode), to: account, want: []string{
@@ -113,7 +117,7 @@ func TestPreviewGivesOldAndNewValuesWithOrWithoutTheRightToWrite(t *testing.T) {
 				in.start(c.from).waitHealthy(ns).stop()
 			}
 			if c.edit != "" {
-				in.edit(ns, c.from, c.edit)
+				in.edit(ns, cmp.Or(c.from, c.foreign), c.edit)
 			}
 			reports := []*provision.Report{in.previewOf(c.to)}
 			if !c.needsDryRun {

@@ -16,6 +16,7 @@ type Request struct {
 	Namespace   string // empty for cluster-wide requests, and for those on Namespace objects
 	Name        string
 	Streaming   bool // a watch that begins with the existing objects: a streaming list
+	DryRun      bool
 	Status      int  // 0 until the answer comes, and if none does
 }
 
@@ -50,6 +51,7 @@ func Status(code int) func(Request) bool {
 
 func describe(request *http.Request) Request {
 	r := parsePath(request.URL.Path)
+	r.DryRun = request.URL.Query().Has("dryRun")
 	collection := r.Resource != "" && r.Name == ""
 	switch request.Method {
 	case http.MethodPost:
