@@ -17,7 +17,7 @@ type Request struct {
 	Name        string
 	Streaming   bool // a watch that begins with the existing objects: a streaming list
 	DryRun      bool
-	Status      int  // 0 until the answer comes, and if none does
+	Status      int // 0 until the answer comes, and if none does
 }
 
 // IsLoad reports whether the request is a LIST or a streaming list.
