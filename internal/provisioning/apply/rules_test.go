@@ -111,7 +111,7 @@ func (p *process) checkWrite(at address, old *object, sent *unstructured.Unstruc
 		p.writes = append(p.writes, fmt.Sprint(plan.Release, " ", at))
 		now.unmarked = now.unmarked || patching && manager != plan.Restorer(installName)
 	}
-	p.rule(old == nil || patching || !isOnce(want) || sent == nil && reflect.DeepEqual(leaves(old.Unstructured), leaves(now.Unstructured)) || !p.selects(at.tenant), "%s was left to the tenant, and is changed", at)
+	p.checkLeftAlone(at, old, patching)
 	p.rule(old != nil || !patching, "a patch creates %s", at)
 	p.rule(!now.foreign || now.adopted || patching || want != nil && want.Template.Adopt, "%s is foreign, and is written", at)
 	if sent != nil && !patching && want != nil {
@@ -130,6 +130,13 @@ func (p *process) checkTheirsStay(at address, now *object, patching bool) {
 			p.rule(makesWay(at, path) || withEntry && !patching || now.condemned && !strings.HasPrefix(path, "labels.") || ours(path), "%s of %s was somebody else's, and is lost", path, at)
 			delete(now.theirs, path)
 		}
+	}
+}
+
+// checkLeftAlone lets only our marks change on an object that is created once, and a patch come off.
+func (p *process) checkLeftAlone(at address, old *object, patching bool) {
+	if old != nil && !patching && isOnce(p.wantAt(at)) && p.selects(at.tenant) {
+		p.rule(reflect.DeepEqual(leaves(old.Unstructured), leaves(p.objects[at].Unstructured)), "%s was left to the tenant, and is changed", at)
 	}
 }
 
