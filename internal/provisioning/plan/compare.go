@@ -200,7 +200,7 @@ func (o owners) sameData(want, have map[string]any) bool {
 
 // hinting returns the merge patch that says on a Secret whether a webhook has rewritten what the step sent, unless it says so.
 func (s Step) hinting(marks Marks, result *Live) []byte {
-	if s.Kind != manifest.Secret {
+	if s.Kind != manifest.Secret || s.Object == nil {
 		return nil
 	}
 	have, hint := result.Body(), Edit{path: pathOf("metadata", "annotations", marks.hint)}
