@@ -95,6 +95,10 @@ func TestPreviewGivesOldAndNewValuesWithOrWithoutTheRightToWrite(t *testing.T) {
 		"adoption with no owners": {foreign: configMap("c", "{a: x, b: z}"), edit: `{metadata: {managedFields: [{}]}}`, to: steered(configMap("c", "{a: x}"), adopt, exact), want: []string{
 			`update data.b: "z" > `,
 		}},
+		"displaced with no owners": {
+			foreign: strings.Replace(web, "port: 80", "port: 81", 1), edit: `{metadata: {managedFields: [{}]}}`, to: steered(web, adopt), needsDryRun: true,
+			want: []string{`update spec.ports[0].port: 81 > 80`},
+		},
 		"displaced": {from: web, edit: `{spec: {ports: [{name: web, port: 81, targetPort: 80}]}}`, to: web, needsDryRun: true, want: []string{`update spec.ports[0].port: 81 > 80`}},
 		"patch":     {foreign: configMap("c", "{a: x}"), to: steered(configMap("c", "{a: w}"), patchMode), want: []string{`update data.a: "x" > "w"`}},
 		"put back": {foreign: configMap("c", "{a: x}"), from: steered(configMap("c", "{a: w, b: z}"), patchMode), to: account, want: []string{

@@ -81,6 +81,8 @@ func (p *pretender) do(ctx context.Context, step plan.Step) (*plan.Live, error) 
 	switch stored := p.stored[step.Key]; {
 	case step.Op == plan.Delete, step.Op == plan.Recreate:
 		return nil, nil
+	case step.Primes:
+		return p.change(ctx, priming(step), stored)
 	case stored == nil:
 		_, err := p.once(fmt.Sprint("create ", step.Post), step, nil, step.Object, func() (*plan.Live, error) { return p.apply(ctx, nil, step, metav1.DryRunAll) })
 		if invalid(step, err) {

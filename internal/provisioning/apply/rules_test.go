@@ -122,6 +122,10 @@ func (p *process) checkWrite(at address, old *object, sent *unstructured.Unstruc
 }
 
 func (p *process) checkTheirsStay(at address, now *object, patching bool) {
+	p.checkTheirs(at, now, patching)
+}
+
+func (p *process) checkTheirs(at address, now *object, patching bool) {
 	have := leaves(now.Unstructured)
 	for path, value := range now.theirs {
 		if value != nil && !reflect.DeepEqual(have[path], value) {

@@ -202,10 +202,7 @@ func (w *writer) do(ctx context.Context, step plan.Step) (live *plan.Live, err e
 
 func (w *writer) write(ctx context.Context, step plan.Step) (live *plan.Live, err error) {
 	if step.Primes {
-		empty := &unstructured.Unstructured{}
-		empty.SetGroupVersionKind(step.Object.GroupVersionKind())
-		empty.SetName(step.Name)
-		return w.apply(ctx, step.Live, plan.Step{Key: step.Key, Object: empty})
+		return w.apply(ctx, step.Live, priming(step))
 	}
 	if live = step.Live; step.MergePatch != nil {
 		live, err = w.patch(ctx, step.Key, types.MergePatchType, step.Manager, step.MergePatch)
@@ -226,6 +223,14 @@ func (w *writer) write(ctx context.Context, step plan.Step) (live *plan.Live, er
 		}
 	}
 	return live, nil
+}
+
+// priming returns the empty apply that takes the place of a step.
+func priming(step plan.Step) plan.Step {
+	empty := &unstructured.Unstructured{}
+	empty.SetGroupVersionKind(step.Object.GroupVersionKind())
+	empty.SetName(step.Name)
+	return plan.Step{Op: step.Op, Key: step.Key, Live: step.Live, Object: empty, Primes: true}
 }
 
 // apply writes over exactly the version that was judged, or over nothing.
