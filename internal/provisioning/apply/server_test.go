@@ -26,6 +26,7 @@ import (
 	"k8s.io/client-go/applyconfigurations"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/tenantry/tenantry/internal/kube/delta"
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
@@ -102,7 +103,9 @@ func (h *history) note(before, after map[string]any) {
 			}
 			h.theirs[path], h.given[path] = after[path], append(h.given[path], after[path])
 			if entry, ok := strings.CutSuffix(path, ".value"); ok { // which takes the place of the other arm
-				h.given[entry+".valueFrom.fieldRef.fieldPath"] = append(h.given[entry+".valueFrom.fieldRef.fieldPath"], nil)
+				for _, arm := range []string{entry + ".valueFrom.fieldRef.fieldPath", entry + ".valueFrom.fieldRef.apiVersion"} {
+					h.given[arm] = append(h.given[arm], nil)
+				}
 			}
 		}
 	}
@@ -307,12 +310,7 @@ func withDefaults(obj *unstructured.Unstructured) *unstructured.Unstructured {
 			byDefault("spec.strategy.rollingUpdate", map[string]any{"maxSurge": "25%"})
 		}
 	}
-	typed, err := scheme.Scheme.New(obj.GroupVersionKind())
-	if err != nil {
-		return obj
-	}
-	must(0, runtime.DefaultUnstructuredConverter.FromUnstructured(obj.Object, typed))
-	return &unstructured.Unstructured{Object: must(runtime.DefaultUnstructuredConverter.ToUnstructured(typed))}
+	return delta.Stored(obj)
 }
 
 var builtInTypes = sync.OnceValue(func() managedfields.TypeConverter { return applyconfigurations.NewTypeConverter(scheme.Scheme) })
