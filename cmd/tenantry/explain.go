@@ -14,8 +14,8 @@ import (
 
 func newExplainCommand() *cobra.Command {
 	var (
-		flags lookFlags
-		file  string
+		flags  lookFlags
+		source configFlags
 	)
 	cmd := &cobra.Command{
 		Use:   "explain NAMESPACE",
@@ -49,8 +49,8 @@ As with kubectl describe, the exit code is 0 whatever the answer, and 1 if the n
 		},
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			var c *config.Config
-			if file != "" {
-				if c, err = config.Load(file); err != nil {
+			if source != (configFlags{}) {
+				if c, err = source.load(cmd, flags.kubeconfigFlags); err != nil {
 					return err
 				}
 			}
@@ -73,7 +73,7 @@ As with kubectl describe, the exit code is 0 whatever the answer, and 1 if the n
 		},
 	}
 	flags.addFlags(cmd)
-	cmd.Flags().StringVarP(&file, "config", "c", "", "a component's config `FILE`, to check the namespace and its objects against")
+	source.addTo(cmd)
 	return cmd
 }
 

@@ -98,7 +98,8 @@ func (p *process) checkWrite(at address, old *object, sent *unstructured.Unstruc
 		return
 	}
 	patchLabel := manifest.PatchPrefix + installName
-	patching := manager == plan.MarksOf(installName, true).Manager || old != nil && old.GetLabels()[patchLabel] != "" && manager != installName
+	patching := manager == plan.MarksOf(installName, true).Manager || old != nil && manager != installName &&
+		old.GetLabels()[patchLabel]+old.GetAnnotations()[manifest.PatchBeforePrefix+installName] != ""
 	if sent != nil {
 		p.writes = append(p.writes, fmt.Sprint(map[bool]plan.Op{true: plan.Create, false: plan.Update}[old == nil], " ", at))
 		for path := range leaves(sent) {

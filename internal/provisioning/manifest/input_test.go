@@ -29,7 +29,7 @@ func pod(spec string) string {
 func TestNearMissOfAnAnnotationIsRefusedWithTheRightOne(t *testing.T) {
 	for right, keys := range map[string][]string{
 		manifest.WhenAnnotation: {
-			"tenantry.io/When", "Tenantry.IO/when", "tenantry.com/when", "tenantry.dev/WHEN", "tenantry.io/wehn", "tenantry.com/wen",
+			"tenantry.io/When", "Tenantry.IO/when", "tenantry.com/when", "tenantry.dev/WHEN", "tenantry.com/wen", "tenantry.io/whne",
 			"tenatry.io/when", "tenatnry.io/when", "tennentry.io/when", "tenantry.oi/when", "tenantry/when", "tenantryio/when",
 			"tenantry-io/when", "tenantry.io.when", "tenantry.when", "tenantry.io:when", "tenantry.io//when", " tenantry.io/when",
 			"tenantry.io/when ", "www.tenantry.io/when", "provision.tenantry.io/when", "tenantry.k8s.io/when", "tenantry.x-k8s.io/when",
