@@ -2,6 +2,7 @@ package opstest
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,10 +11,12 @@ import (
 	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
-// notUpkeep leaves out what a replica sends whatever happens: its Leases, and reads of the record.
+// notUpkeep leaves out what a replica sends whatever happens: its Leases, reads of the record, and its entry there.
 func notUpkeep(r apirecord.Request) bool {
-	return r.Namespace != home || r.Resource != "leases" && r.Verb != "get"
+	return r.Namespace != home || r.Resource != "leases" && r.Verb != "get" && !isRecord(r)
 }
+
+func isRecord(r apirecord.Request) bool { return strings.HasSuffix(r.Name, "-provisioned-kinds") }
 
 // tally logs the requests since the last Reset by verb, and returns them.
 func (p *platform) tally(what string) map[string]int {
@@ -65,6 +68,7 @@ func TestTheExamplesCostAt500Tenants(t *testing.T) {
 	clustertest.EventuallyEqual(t, tenants, p.served)
 	assert.Zero(t, p.tally("a restart:")["get"])
 	assert.Empty(t, p.requests.Requests(notUpkeep, apirecord.Request.IsWrite))
+	assert.Equal(t, 1, p.requests.Count(isRecord, apirecord.Request.IsWrite))
 
 	p.requests.Reset()
 	p.namespace(names[0]).patch("metadata: {labels: {team: data}}")
