@@ -154,7 +154,7 @@ func (s *killScenario) startAndMatch(ctx context.Context, a *arena, in *install.
 	if err != nil {
 		return nil, false, err
 	}
-	daemon, err = a.fixture.Cluster.Spawn("daemon", exec.Command(s.binary, "run",
+	daemon, err = a.fixture.Cluster.Spawn("daemon", exec.Command(s.binary, "run", "--force-sweep", // or the churn would be held
 		"--config", in.ConfigPath, "--kubeconfig", a.fixture.Kubeconfig, "--listen", addresses[0], "--admin-listen", ""))
 	if err != nil {
 		return nil, false, err

@@ -120,7 +120,7 @@ func TestSampleConfigServes500Tenants(t *testing.T) {
 	require.NoError(t, env.Admin.RbacV1().RoleBindings(last).Delete(t.Context(), "runner", metav1.DeleteOptions{}))
 	waitFor(all)
 	stop()
-	writes := requests.Requests(apirecord.Request.IsWrite, func(r apirecord.Request) bool { return r.Resource != "leases" })
-	require.Len(t, writes, 1, "the restart writes nothing, and the repair once")
-	assert.Equal(t, last, writes[0].Namespace)
+	writes := requests.Requests(apirecord.Request.IsWrite, func(r apirecord.Request) bool { return r.Resource != "leases" && r.Resource != "events" })
+	require.Len(t, writes, 3, "the repair, between signing on and off in the record")
+	assert.Equal(t, []string{c.Provision.Namespace, last, c.Provision.Namespace}, []string{writes[0].Namespace, writes[1].Namespace, writes[2].Namespace})
 }

@@ -44,7 +44,7 @@ func startDaemon(ctx context.Context, cluster *localcluster.Cluster) (*daemon, e
 		return nil, err
 	}
 	d := &daemon{needs: needs, started: time.Now(), address: addresses[0], adminAddress: addresses[1]}
-	d.process, err = cluster.Spawn("daemon", exec.Command(self, "run",
+	d.process, err = cluster.Spawn("daemon", exec.Command(self, "run", "--force-sweep",
 		"--config", configPath, "--kubeconfig", kubeconfig, "--listen", d.address, "--admin-listen", d.adminAddress))
 	if err != nil {
 		return nil, err

@@ -106,6 +106,7 @@ func (d *demo) onboard(ctx context.Context) (err error) {
 	for _, need := range d.daemon.needs {
 		d.screen.detail("may %s", need)
 	}
+	d.screen.detail("it runs with --force-sweep, or the churn below would be held as a mass departure")
 	d.screen.detail("its status page is at http://%s/", d.daemon.adminAddress)
 	err = d.await(ctx, func(ctx context.Context) error {
 		active, err := d.checkActive(ctx)

@@ -70,7 +70,8 @@ func newManager(j *job) (*tenantry.Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	return mgr, provision.Register(mgr, provision.Options{Objects: c.Provision.Unstructured(), Namespace: c.Provision.Namespace})
+	// Churn would otherwise be held as a mass departure.
+	return mgr, provision.Register(mgr, provision.Options{Objects: c.Provision.Unstructured(), Namespace: c.Provision.Namespace, ForceSweep: true})
 }
 
 func recordJoins(mgr *tenantry.Manager, h *handler) error {

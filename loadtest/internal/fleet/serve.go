@@ -103,7 +103,8 @@ func (s *server) prepare() error {
 		s.emit(Event{Kind: handled, Tenant: e.Object.Namespace})
 		return nil
 	})
-	return errors.Join(err, provision.Register(s.manager, provision.Options{Objects: c.Provision.Unstructured()}), s.subscribe())
+	// Churn would otherwise be held as a mass departure.
+	return errors.Join(err, provision.Register(s.manager, provision.Options{Objects: c.Provision.Unstructured(), ForceSweep: true}), s.subscribe())
 }
 
 func (s *server) subscribe() error {
