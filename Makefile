@@ -28,7 +28,7 @@ RACE = $(shell test "$$($(GO) env CGO_ENABLED)" = 1 && command -v $$($(GO) env C
 TEST = $(GO) test -vet=off -timeout 20m
 RUN_TESTS = CGO_ENABLED=$(if $(RACE),1,0) bin/progress $(TEST) $(RACE) $(TESTFLAGS)
 
-.PHONY: help build dist demo test test-unit test-server test-fission fission-bundle fission-bundle-stock fission-load test-ops test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress
+.PHONY: help build dist demo test test-unit test-model test-server test-fission fission-bundle fission-bundle-stock fission-load test-ops test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress
 
 help:
 	@echo 'make build          build bin/tenantry'
@@ -36,6 +36,7 @@ help:
 	@echo 'make demo           run the daemon on a throwaway local cluster (TENANTS=500, DURATION=10s, STAY=1)'
 	@echo 'make test           run the unit and integration tests (PACKAGES=./..., TESTFLAGS=-v)'
 	@echo 'make test-unit      test only the packages that need no API server'
+	@echo "make test-model     run provisioning's model at length (TESTFLAGS=-rapid.seed=0 for new orders of events)"
 	@echo 'make test-server    test only the packages whose results depend on the Kubernetes version'
 	@echo 'make fission-bundle build bin/fission-bundle: Fission on Tenantry'
 	@echo "make test-fission   test that bundle's processes on a local cluster"
@@ -73,6 +74,10 @@ test-unit: bin/progress
 # For the second Kubernetes version. "make test" has looked for races in the same code.
 test-server: cluster-binaries bin/progress
 	packages=$$(.ci/packages versioned $(PACKAGES)) && CGO_ENABLED=0 bin/progress $(TEST) $(TESTFLAGS) $$packages
+
+# The race detector would make this ten times slower, so "make test" runs a small part of it.
+test-model:
+	CGO_ENABLED=0 $(TEST) -count=1 ./internal/provisioning/apply -thorough -rapid.checks 200 $(TESTFLAGS)
 
 fission-bundle:
 	GO='$(GO)' $(FISSION)/build.sh bin/fission-bundle

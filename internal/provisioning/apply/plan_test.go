@@ -42,7 +42,7 @@ func TestEveryEditOfEveryManifestSettles(t *testing.T) {
 	for kind, slot := range slots {
 		t.Run(kind, func(t *testing.T) {
 			for from := range slot.manifests {
-				for to := range slot.manifests {
+				for _, to := range slot.successors(from) {
 					for _, edit := range slices.Concat(slot.edits, []string{stripLabel, "{}"}) {
 						settleAfter(t, manifestOf(kind, from), edit, manifestOf(kind, to))
 					}

@@ -42,7 +42,7 @@ func TestPreviewOfEveryEditOfEveryManifest(t *testing.T) {
 	for kind, slot := range slots {
 		t.Run(kind, func(t *testing.T) {
 			for from := range slot.manifests {
-				for to := range slot.manifests {
+				for _, to := range slot.successors(from) {
 					w := edited(t, manifestOf(kind, from), slices.Concat(slot.edits, []string{"{}"})[0])
 					w.checkPreview(config{manifests: []string{manifestOf(kind, to)}})
 				}

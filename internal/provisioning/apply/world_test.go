@@ -3,6 +3,8 @@ package apply
 import (
 	"cmp"
 	"context"
+	"errors"
+	"flag"
 	"fmt"
 	"maps"
 	"slices"
@@ -28,7 +30,23 @@ import (
 	"github.com/tenantry/tenantry/internal/provisioning/policy"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+var thorough = flag.Bool("thorough", false, "try every pair of manifests, and not only some")
+
+// TestMain keeps a run with the race detector short, and repeatable. Flags override both.
+func TestMain(m *testing.M) {
+	must(0, errors.Join(flag.Set("rapid.checks", "15"), flag.Set("rapid.seed", "1")))
+	goleak.VerifyTestMain(m)
+}
+
+// successors returns the manifests of a slot that are tried after one.
+func (s slot) successors(from int) (all []int) {
+	for to := range s.manifests {
+		if *thorough || to == (from+1)%len(s.manifests) {
+			all = append(all, to)
+		}
+	}
+	return all
+}
 
 const (
 	installName = "tenantry"
