@@ -13,11 +13,13 @@ DURATION ?=
 STAY ?=
 LOADFLAGS ?=
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
-PLATFORMS ?= $(shell $(GO) env GOOS)/$(shell $(GO) env GOARCH)
+SYSTEM = $(shell $(GO) env GOOS)
+PLATFORMS ?= $(SYSTEM)/$(shell $(GO) env GOARCH)
+IMAGE ?= tenantry
 
 # Fission's bundle is built in a module of its own, so that Tenantry does not depend on Fission.
 FISSION := compat/fission/bundle
-# Likewise deploy/, for the browser driver, the dashboard SDK and apidiff.
+# Likewise deploy/, for the browser driver, the dashboard SDK, the image library and apidiff.
 MODULES := . deploy $(FISSION)
 
 # The race detector needs cgo, and so a C compiler.
@@ -28,11 +30,12 @@ RACE = $(shell test "$$($(GO) env CGO_ENABLED)" = 1 && command -v $$($(GO) env C
 TEST = $(GO) test -vet=off -timeout 20m
 RUN_TESTS = CGO_ENABLED=$(if $(RACE),1,0) bin/progress $(TEST) $(RACE) $(TESTFLAGS)
 
-.PHONY: help build dist demo test test-unit test-server test-fission fission-bundle fission-bundle-stock fission-load test-ops test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress
+.PHONY: help build dist image demo test test-unit test-server test-fission fission-bundle fission-bundle-stock fission-load test-ops test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress bin/image
 
 help:
 	@echo 'make build          build bin/tenantry'
 	@echo 'make dist           build release binaries in dist/ (PLATFORMS="linux/amd64 linux/arm64", VERSION=v1.2.3)'
+	@echo 'make image          write image archives in dist/, with no Docker (PLATFORMS and VERSION as above, IMAGE=tenantry)'
 	@echo 'make demo           run the daemon on a throwaway local cluster (TENANTS=500, DURATION=10s, STAY=1)'
 	@echo 'make test           run the unit and integration tests (PACKAGES=./..., TESTFLAGS=-v)'
 	@echo 'make test-unit      test only the packages that need no API server'
@@ -40,7 +43,7 @@ help:
 	@echo 'make fission-bundle build bin/fission-bundle: Fission on Tenantry'
 	@echo "make test-fission   test that bundle's processes on a local cluster"
 	@echo 'make fission-load   compare that bundle with the stock one (LOADFLAGS="-tenants 500 -churn 0")'
-	@echo 'make test-ops       test the chart, dashboards, alerts and status page; see docs/contributing.md for its programs'
+	@echo 'make test-ops       test the chart, image, dashboards, alerts and status page; see docs/contributing.md for its programs'
 	@echo "make test-tutorials run the tutorials' commands; needs kubectl"
 	@echo "make test-upgrade   hand a cluster from each release's daemon to this one; needs helm"
 	@echo "make compat         check that the current release's API, commands, flags, config keys, routes and metrics still exist"
@@ -57,6 +60,18 @@ dist:
 			-o dist/$${platform%/*}-$${platform#*/}/tenantry ./cmd/tenantry; \
 		cp LICENSE dist/$${platform%/*}-$${platform#*/}/; \
 	done
+
+# An image is for Linux, wherever it is made.
+image: SYSTEM = linux
+image: bin/image
+	$(MAKE) dist PLATFORMS='$(PLATFORMS)' VERSION='$(VERSION)'
+	set -e; for platform in $(PLATFORMS); do \
+		dir=dist/$${platform%/*}-$${platform#*/}; \
+		bin/image -binary $$dir/tenantry -license LICENSE -platform $$platform -tag '$(IMAGE):$(VERSION)' -out $$dir/image.tar; \
+	done
+
+bin/image:
+	CGO_ENABLED=0 $(GO) build -C deploy -o ../$@ ./image
 
 demo: build
 	@bin/tenantry demo --tenants $(TENANTS) $(if $(DURATION),--duration $(DURATION)) $(if $(filter-out 0 false no,$(STAY)),--stay)
@@ -89,7 +104,7 @@ test-fission: fission-bundle-stock cluster-binaries
 	cd $(FISSION) && CGO_ENABLED=0 $(TEST) $(TESTFLAGS) ./...
 
 test-ops: build cluster-binaries
-	cd deploy && CGO_ENABLED=0 $(TEST) -count=1 ./generate
+	cd deploy && CGO_ENABLED=0 $(TEST) -count=1 ./generate ./image
 	cd deploy && CGO_ENABLED=0 $(TEST) -count=1 ./opstest $(TESTFLAGS)
 
 # The tutorials need kubectl, and so have a build tag.
