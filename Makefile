@@ -30,7 +30,7 @@ RACE = $(shell test "$$($(GO) env CGO_ENABLED)" = 1 && command -v $$($(GO) env C
 TEST = $(GO) test -vet=off -timeout 20m
 RUN_TESTS = CGO_ENABLED=$(if $(RACE),1,0) bin/progress $(TEST) $(RACE) $(TESTFLAGS)
 
-.PHONY: help build dist image demo test test-unit test-server test-fission fission-bundle fission-bundle-stock fission-load test-ops test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress bin/image
+.PHONY: help build dist image demo test test-unit test-server test-fission fission-bundle fission-bundle-stock fission-load test-ops test-node test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress bin/image
 
 help:
 	@echo 'make build          build bin/tenantry'
@@ -44,6 +44,7 @@ help:
 	@echo "make test-fission   test that bundle's processes on a local cluster"
 	@echo 'make fission-load   compare that bundle with the stock one (LOADFLAGS="-tenants 500 -churn 0")'
 	@echo 'make test-ops       test the chart, image, dashboards, alerts and status page; see docs/contributing.md for its programs'
+	@echo 'make test-node      test the chart and the image in real Pods, in a QEMU guest; needs root on Debian, and micromamba'
 	@echo "make test-tutorials run the tutorials' commands; needs kubectl"
 	@echo "make test-upgrade   hand a cluster from each release's daemon to this one; needs helm"
 	@echo "make compat         check that the current release's API, commands, flags, config keys, routes and metrics still exist"
@@ -106,6 +107,17 @@ test-fission: fission-bundle-stock cluster-binaries
 test-ops: build cluster-binaries
 	cd deploy && CGO_ENABLED=0 $(TEST) -count=1 ./generate ./image
 	cd deploy && CGO_ENABLED=0 $(TEST) -count=1 ./opstest $(TESTFLAGS)
+
+# Everything is fetched first, since nothing can be downloaded inside the network namespace.
+test-node: export TENANTRY_KUBE_VERSION := 1.34
+test-node: build cluster-binaries
+	$(MAKE) image PLATFORMS=linux/amd64 IMAGE=tenantry VERSION=today
+	node=$$(timeout 20m .ci/node) && released=$$(GO='$(GO)' .ci/released --current) && \
+	CGO_ENABLED=0 GOWORK=off $(GO) build -C "$$released" -buildvcs=false -ldflags '-s -w' -o '$(CURDIR)/bin/released' ./cmd/tenantry && \
+	bin/image -binary bin/released -license "$$released/LICENSE" -platform linux/amd64 -tag tenantry:released -out bin/released.tar && \
+	cd deploy && PATH=$$node:$$PATH TENANTRY_NODE=$$node TENANTRY_RELEASED=$$released \
+		TENANTRY_IMAGES='$(CURDIR)/dist/linux-amd64/image.tar:$(CURDIR)/bin/released.tar' \
+		CGO_ENABLED=0 $(TEST) -tags ops -count=1 -exec 'unshare --net' -v ./nodetest $(TESTFLAGS)
 
 # The tutorials need kubectl, and so have a build tag.
 test-tutorials: build cluster-binaries

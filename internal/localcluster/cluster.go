@@ -39,6 +39,10 @@ type Options struct {
 	// DefaultAccounts has the controller manager give each namespace its "default"
 	// ServiceAccount. It implies ControllerManager.
 	DefaultAccounts bool
+	// NodeFacingIP prepares the cluster for a kubelet that reaches this machine at that address.
+	// The API server then listens on every address, so use it only in a network namespace
+	// of your own. It implies ControllerManager, with all the default controllers.
+	NodeFacingIP net.IP
 	// RequestTimeout replaces the API server's own, of a minute.
 	RequestTimeout time.Duration
 	// Progress is told about slow steps.
@@ -47,17 +51,18 @@ type Options struct {
 
 func (o Options) withDefaults() Options {
 	o.Version = cmp.Or(o.Version, os.Getenv(VersionEnv))
-	o.ControllerManager = o.ControllerManager || o.DefaultAccounts
+	o.ControllerManager = o.ControllerManager || o.DefaultAccounts || o.NodeFacingIP != nil
 	if o.Progress == nil {
 		o.Progress = io.Discard
 	}
 	return o
 }
 
-// A Cluster is a running control plane. It has no nodes, so Pods stay Pending.
+// A Cluster is a running control plane. It starts no nodes, so Pods stay Pending.
 type Cluster struct {
 	binaries    string
 	timeout     time.Duration // of a request
+	nodeFacing  net.IP        // nil unless a node can join
 	group       *group
 	authority   *authority
 	address     string // of the API server
@@ -81,7 +86,7 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	}
 	const attempts = 3
 	for attempt := 1; ; attempt++ {
-		c := &Cluster{binaries: binaries, timeout: cmp.Or(opts.RequestTimeout, time.Minute)}
+		c := &Cluster{binaries: binaries, timeout: cmp.Or(opts.RequestTimeout, time.Minute), nodeFacing: opts.NodeFacingIP}
 		if c.group, err = newGroup(); err != nil {
 			return nil, fmt.Errorf("cannot start the local cluster: %w", err)
 		}
@@ -183,7 +188,7 @@ func (c *Cluster) createCredentials() (err error) {
 	if c.authority, err = newAuthority(); err != nil {
 		return err
 	}
-	serving, err := c.authority.issueServer()
+	serving, err := c.authority.issueServer(c.nodeFacing)
 	if err != nil {
 		return err
 	}
@@ -246,12 +251,18 @@ func (c *Cluster) spawnAPIServer() (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.server, err = c.run(apiServer,
+	args := []string{
+		"--bind-address=" + loopback,
+		"--advertise-address=" + loopback,
+		"--endpoint-reconciler-type=none",            // the default refuses a loopback address
+		"--disable-admission-plugins=ServiceAccount", // it wants a default account for Pods, which is optional here
+	}
+	if c.nodeFacing != nil {
+		args = []string{"--advertise-address=" + c.nodeFacing.String(), "--kubelet-preferred-address-types=InternalIP"}
+	}
+	c.server, err = c.run(apiServer, append(args,
 		"--etcd-servers="+c.etcdURL,
-		"--bind-address="+loopback,
-		"--advertise-address="+loopback,
 		"--secure-port="+port,
-		"--endpoint-reconciler-type=none", // the default refuses a loopback address
 		"--tls-cert-file="+c.group.path("server.crt"),
 		"--tls-private-key-file="+c.group.path("server.key"),
 		"--client-ca-file="+c.group.path("ca.crt"),
@@ -260,8 +271,7 @@ func (c *Cluster) spawnAPIServer() (*Process, error) {
 		"--service-account-issuer=https://"+c.address,
 		"--service-account-key-file="+c.group.path("tokens.key"),
 		"--service-account-signing-key-file="+c.group.path("tokens.key"),
-		"--service-cluster-ip-range=10.96.0.0/12",
-		"--disable-admission-plugins=ServiceAccount") // it wants a default account for Pods, which is optional here
+		"--service-cluster-ip-range=10.96.0.0/12")...)
 	return c.server, err
 }
 
@@ -274,9 +284,13 @@ func (c *Cluster) startControllerManager(ctx context.Context, opts Options) erro
 	if opts.DefaultAccounts {
 		controllers += ",serviceaccount"
 	}
+	if c.nodeFacing != nil {
+		controllers = "*"
+	}
 	process, err := c.run(controllerManager,
 		"--kubeconfig="+kubeconfig,
 		"--controllers="+controllers,
+		"--root-ca-file="+c.group.path("ca.crt"),
 		"--leader-elect=false",
 		"--secure-port=0",
 		"--kube-api-qps=500",

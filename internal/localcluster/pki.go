@@ -38,11 +38,16 @@ func newAuthority() (*authority, error) {
 
 func (a *authority) pem() []byte { return encodeCertificate(a.cert.Raw) }
 
-func (a *authority) issueServer() (keyPair, error) {
+func (a *authority) issueServer(nodeFacing net.IP) (keyPair, error) {
+	addresses := []net.IP{net.ParseIP(loopback)}
+	if nodeFacing != nil {
+		// Pods use the first address of the Service range.
+		addresses = append(addresses, nodeFacing, net.IPv4(10, 96, 0, 1))
+	}
 	return a.issue(&x509.Certificate{
 		Subject:     pkix.Name{CommonName: apiServer},
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-		IPAddresses: []net.IP{net.ParseIP(loopback)},
+		IPAddresses: addresses,
 		DNSNames:    []string{"localhost"},
 	})
 }
