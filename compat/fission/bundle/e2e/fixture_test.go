@@ -83,7 +83,11 @@ func (f *fixture) awaitHealthy(p *rig.Process, path string) {
 func (f *fixture) namespace() string {
 	name := "team-" + rand.String(6)
 	require.NoError(f, cluster.CreateNamespace(f.Context(), name))
-	f.Cleanup(func() { assert.NoError(f, cluster.SetManaged(context.Background(), name, false)) })
+	f.Cleanup(func() {
+		assert.NoError(f, cluster.SetManaged(context.Background(), name, false))
+		// The tests share a cluster, and would add up to a mass departure. A deleted namespace does not count.
+		assert.NoError(f, cluster.Admin().CoreV1().Namespaces().Delete(context.Background(), name, metav1.DeleteOptions{}))
+	})
 	return name
 }
 
