@@ -18,6 +18,18 @@ import (
 
 var builtInTypes = sync.OnceValue(func() managedfields.TypeConverter { return applyconfigurations.NewTypeConverter(scheme.Scheme) })
 
+func typesOf(builtIn bool) managedfields.TypeConverter {
+	if builtIn {
+		return builtInTypes()
+	}
+	return managedfields.NewDeducedTypeConverter()
+}
+
+// FieldManager merges objects of a kind as the server does: by its built-in schema, or else by their shape.
+func FieldManager(gvk schema.GroupVersionKind, builtIn bool) (*managedfields.FieldManager, error) {
+	return managedfields.NewDefaultFieldManager(typesOf(builtIn), oneVersion{}, oneVersion{}, oneVersion{}, gvk, gvk.GroupVersion(), "", nil)
+}
+
 // Predict returns what the server would store after a merge patch and then a forced apply. Either may be nil.
 // It knows no webhook and few defaults, and takes each list of a custom kind to be one field.
 func Predict(live *unstructured.Unstructured, patch []byte, applied *unstructured.Unstructured, manager string) (*unstructured.Unstructured, error) {
@@ -34,10 +46,9 @@ func Predict(live *unstructured.Unstructured, patch []byte, applied *unstructure
 	}
 	gvk := applied.GroupVersionKind()
 	next.SetGroupVersionKind(gvk)
-	// The second is for custom kinds, and for fields that are newer than this program.
-	for _, types := range []managedfields.TypeConverter{builtInTypes(), managedfields.NewDeducedTypeConverter()} {
-		fields, err := managedfields.NewDefaultFieldManager(types, oneVersion{}, oneVersion{}, oneVersion{}, gvk, gvk.GroupVersion(), "", nil)
-		if _, unfit := types.ObjectToTyped(applied); err != nil || unfit != nil {
+	for _, builtIn := range []bool{true, false} { // the second is for custom kinds, and for fields that are newer than this program
+		fields, err := FieldManager(gvk, builtIn)
+		if _, unfit := typesOf(builtIn).ObjectToTyped(applied); err != nil || unfit != nil {
 			continue
 		}
 		merged, err := fields.Apply(next.DeepCopy(), applied.DeepCopy(), manager, true)

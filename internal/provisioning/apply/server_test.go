@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -23,8 +22,6 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/client-go/applyconfigurations"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/tenantry/tenantry/internal/kube/delta"
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
@@ -193,7 +190,9 @@ func (s *server) current(at address, gvk schema.GroupVersionKind) runtime.Object
 	if old := s.objects[at]; old != nil {
 		return old.DeepCopy()
 	}
-	return must(oneVersion{}.New(gvk))
+	empty := &unstructured.Unstructured{}
+	empty.SetGroupVersionKind(gvk)
+	return empty
 }
 
 // store keeps the version of an object that has not changed.
@@ -313,29 +312,8 @@ func withDefaults(obj *unstructured.Unstructured) *unstructured.Unstructured {
 	return delta.Stored(obj)
 }
 
-var builtInTypes = sync.OnceValue(func() managedfields.TypeConverter { return applyconfigurations.NewTypeConverter(scheme.Scheme) })
-
 func fieldManager(gvk schema.GroupVersionKind) *managedfields.FieldManager {
-	converter := managedfields.NewDeducedTypeConverter()
-	if manifest.BuiltIn(gvk) {
-		converter = builtInTypes()
-	}
-	return must(managedfields.NewDefaultFieldManager(converter, oneVersion{}, oneVersion{}, oneVersion{}, gvk, gvk.GroupVersion(), "", nil))
-}
-
-// oneVersion is the scheme of a server on which no kind needs converting.
-type oneVersion struct{ runtime.ObjectConvertor }
-
-func (oneVersion) ConvertToVersion(in runtime.Object, _ runtime.GroupVersioner) (runtime.Object, error) {
-	return in, nil
-}
-
-func (oneVersion) Default(runtime.Object) {}
-
-func (oneVersion) New(gvk schema.GroupVersionKind) (runtime.Object, error) {
-	obj := &unstructured.Unstructured{}
-	obj.SetGroupVersionKind(gvk)
-	return obj, nil
+	return must(delta.FieldManager(gvk, manifest.BuiltIn(gvk)))
 }
 
 func valueAt(obj *unstructured.Unstructured, path string) any {
