@@ -86,7 +86,7 @@ func (g Group) valueLines() (lines []line) {
 		lines, label = append(lines, row(false, label, v.String())), ""
 	}
 	if more := len(g.Values) - shownValues; more > 0 {
-		lines = append(lines, row(false, "", fmt.Sprintf("and %d more; -o json lists them all", more)))
+		lines = append(lines, row(false, "", andMore(more)))
 	}
 	return lines
 }

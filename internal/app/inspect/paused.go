@@ -30,7 +30,7 @@ func (p Printer) pauses(pauses []Pause) {
 		lines = append(lines, row(true, pause.Namespace, fmt.Sprintf("%.200s", pause.Reason)))
 	}
 	if more := len(pauses) - shownTenants; more > 0 {
-		lines = append(lines, row(false, fmt.Sprintf("and %d more; -o json lists them all", more)))
+		lines = append(lines, row(false, andMore(more)))
 	}
 	fmt.Fprintln(p.Out)
 	p.block(lines...)

@@ -50,6 +50,9 @@ type line struct {
 
 func row(bad bool, cells ...string) line { return line{bad, cells} }
 
+// andMore ends a list that was cut short.
+func andMore(n int) string { return fmt.Sprintf("and %d more; -o json lists them all", n) }
+
 // block is the only way out, so that every cell is made plain.
 func (p Printer) block(lines ...line) {
 	var aligned strings.Builder
@@ -118,7 +121,7 @@ func (p Printer) Status(s Status) {
 		components = append(components, row(len(c.Unhealthy) > 0 || len(c.Held) > 0 || owned < len(c.Shards), append([]string{c.Name, n(c.Tenants), n(len(c.Unhealthy))}, leases...)...))
 	}
 	if more := len(tenants) - 1 - shownTenants; more > 0 {
-		tenants = append(tenants[:1+shownTenants], row(false, fmt.Sprintf("and %d more; -o json lists them all", more)))
+		tenants = append(tenants[:1+shownTenants], row(false, andMore(more)))
 	}
 	p.block(components...)
 	for _, table := range [][]line{replicas, shards, tenants, held, refusalTable(s)} {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-logr/logr"
 
+	"github.com/tenantry/tenantry/internal/lifecycle"
 	"github.com/tenantry/tenantry/internal/provisioning/inventory"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 	"github.com/tenantry/tenantry/internal/provisioning/policy"
@@ -185,11 +186,7 @@ func (r *registrar) catchUp() {
 		r.claim = policy.Claim{ID: r.claim.ID, Sharded: r.claim.Sharded}
 	}
 	r.update(func() {
-		select {
-		case <-r.host.Ready():
-			r.ready = true
-		default:
-		}
+		r.ready = r.ready || lifecycle.Closed(r.host.Ready())
 		r.claim.Ready, r.claim.Refused = r.ready || r.claim.Ready, r.refused
 	})
 }
@@ -237,9 +234,7 @@ func (r *registrar) sync(ctx context.Context, asks []*ask) error {
 				r.err = err
 			}
 		})
-		select {
-		case <-r.settled:
-		default:
+		if !lifecycle.Closed(r.settled) {
 			close(r.settled)
 		}
 	}
