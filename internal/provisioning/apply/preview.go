@@ -13,15 +13,15 @@ import (
 
 // Preview returns what a process would do if it started now, in the named namespaces or else in all. They draw on one budget.
 func (s *Snapshot) Preview(ctx context.Context, only ...string) (results []Result, err error) {
-	e := s.engine
+	e, pending := s.engine, s.engine.Inventory.Pending()
 	e.record.Pretend, e.record.count = true, func(context.Context, func(error) bool) (map[string]int, bool, error) {
-		return e.Inventory.Pending(), false, nil
+		return pending, false, nil
 	}
-	if err := e.record.change(ctx, func(d *draft) { d.survey(e.Inventory.Pending(), false) }); err != nil {
+	if err := e.record.change(ctx, func(d *draft) { d.survey(pending, false) }); err != nil {
 		return nil, err
 	}
 	p := &pretender{config: s.server, listed: map[plan.Key]map[target]*plan.Live{}, answers: map[string]outcome{}}
-	for _, name := range s.namespaces(e.Inventory.Pending()) {
+	for _, name := range s.namespaces(pending) {
 		if len(only) > 0 && !slices.Contains(only, name) {
 			continue
 		}

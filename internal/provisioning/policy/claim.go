@@ -76,7 +76,8 @@ func (c Claim) Next(r *Record, config Config, now time.Time) Claim {
 		c.Superseded = true // and the others notice nothing
 		return c
 	}
-	orphaned := !slices.ContainsFunc(others, func(p Process) bool { return p.Config == r.Config.hash() })
+	inForce := r.Config.hash()
+	orphaned := !slices.ContainsFunc(others, func(p Process) bool { return p.Config == inForce })
 	if c.Installs = r.Config != config && (!c.Contested || !c.Sharded && (!c.listed || orphaned)); c.Installs {
 		r.install(config, now)
 		r.Unsure = r.Unsure || c.Reselects // the wrong tenants may have been provisioned by now
