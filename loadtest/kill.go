@@ -98,7 +98,6 @@ func (s *killScenario) once(ctx context.Context, a *arena, random *rand.Rand) (s
 
 	daemon, matched, err := s.startAndMatch(ctx, a, in)
 	for err == nil && matched && series.restarts < s.kills {
-		// The daemon holds a sweep of more than five namespaces and more than half of all.
 		flips := pickAtRandom(random, namespaces, min(40, max(5, len(in.Tenants())/3)))
 		var undone int
 		undone, err = killInChurn(ctx, in, daemon, flips, random)

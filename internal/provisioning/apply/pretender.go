@@ -60,7 +60,11 @@ func (p *pretender) read(ctx context.Context, key plan.Key) (live *plan.Live, er
 		}
 		p.listed[group] = map[target]*plan.Live{}
 		for _, live := range all {
-			p.listed[group][target{map[bool]string{true: live.Tenant}[live.Namespaced], live.Key}] = live
+			place := target{Key: live.Key}
+			if live.Namespaced {
+				place.tenant = live.Tenant
+			}
+			p.listed[group][place] = live
 		}
 	}
 	return p.listed[group][at], nil
