@@ -43,9 +43,10 @@ func TestEachProcessHasOneWatchForEachKind(t *testing.T) {
 		}
 		assert.Equal(t, len(strings.Fields(kinds)), p.Requests.OpenWatches(), kinds)
 	}
-	for _, name := range tenants { // the next executor would hold so large a sweep for approval
+	for _, name := range tenants {
 		f.ns = name
 		f.leave()
+		f.deleteNamespace(name)
 	}
 }
 

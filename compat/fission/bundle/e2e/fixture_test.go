@@ -85,10 +85,14 @@ func (f *fixture) namespace() string {
 	require.NoError(f, cluster.CreateNamespace(f.Context(), name))
 	f.Cleanup(func() {
 		assert.NoError(f, cluster.SetManaged(context.Background(), name, false))
-		// The tests share a cluster, and would add up to a mass departure. A deleted namespace does not count.
-		assert.NoError(f, cluster.Admin().CoreV1().Namespaces().Delete(context.Background(), name, metav1.DeleteOptions{}))
+		f.deleteNamespace(name)
 	})
 	return name
+}
+
+// deleteNamespace keeps the leaves in the tests' one cluster from adding up to a mass departure.
+func (f *fixture) deleteNamespace(name string) {
+	assert.NoError(f, cluster.Admin().CoreV1().Namespaces().Delete(context.Background(), name, metav1.DeleteOptions{}))
 }
 
 func (f *fixture) create(executors ...fv1.ExecutorType) {
