@@ -161,6 +161,19 @@ func TestTimersAndWatchTriggersFollowTheirNamespace(t *testing.T) {
 	assert.Empty(t, watcher.Requests.Requests(apirecord.Namespace(outsider)), "a trigger watches tenants only")
 }
 
+func TestAProcessThatWaitsForTheCRDsStopsCleanly(t *testing.T) {
+	holdFunctions := func(in *faults.Injector) { in.Inject(faults.Hold(nil), faults.Path("/namespaces/default/functions")) }
+	for _, component := range []string{rig.Executor, rig.Router, rig.Builder, rig.Timer, rig.KubeWatcher} {
+		t.Run(component, func(t *testing.T) {
+			p, err := cluster.Run(t.Context(), rig.Spec{Binary: binary, Component: component, Peer: newStandIn(t).url, Inject: holdFunctions})
+			require.NoError(t, err)
+			t.Cleanup(p.Kill)
+			clustertest.Eventually(t, "it asks for the functions", func() bool { return p.Faults.Injected() > 0 })
+			require.NoError(t, p.Stop())
+		})
+	}
+}
+
 func TestAProcessThatIsStillStartingStopsCleanly(t *testing.T) {
 	holdNamespaces := func(in *faults.Injector) {
 		in.Inject(faults.Hold(nil), func(r *http.Request) bool { return r.URL.Path == "/api/v1/namespaces" })
