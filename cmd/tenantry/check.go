@@ -44,6 +44,9 @@ written. The exit code is 1 if there is a problem.`,
 }
 
 func printConfig(cmd *cobra.Command, c *config.Config) error {
+	if err := daemon.Validate(c); err != nil {
+		return err
+	}
 	out := cmd.OutOrStdout()
 	if err := c.Print(out); err != nil {
 		return err

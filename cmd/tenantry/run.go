@@ -49,6 +49,7 @@ func newRunCommand() *cobra.Command {
 	flags.StringVar(&opts.Listen, "listen", ":8080", "`ADDRESS` of /healthz, /readyz and /metrics; empty for none")
 	flags.StringVar(&opts.AdminListen, "admin-listen", "127.0.0.1:8081", "`ADDRESS` of the status page, /api/v1/tenants and pprof; empty for none")
 	flags.BoolVar(&opts.ForceSweep, "force-sweep", false, "delete even when it looks like a mistake: no objects, a mass departure, or a lost record")
+	flags.StringVar(&opts.SpareRole, "spare-role", "", "`NAME` of a ClusterRole, bound to the daemon, in which it keeps a config's rights until its objects are gone")
 	flags.StringVar(&format, "log-format", "json", "`FORMAT` of the log: json or text")
 	flags.StringVar(&level, "log-level", "info", "`LEVEL` of the log: debug, info or error")
 	return cmd

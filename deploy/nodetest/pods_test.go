@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -59,17 +60,30 @@ func testNewInstall(t *testing.T, r *release) {
 		awaitPolicies(t, r)
 		assert.Equal(t, pods, r.awaitPods(t, today))
 	})
+	r.step(t, "roll-back", func(t *testing.T) {
+		require.Contains(t, r.rights(t), "networkpolicies")
+		output(t, r.command("helm", "rollback", r.name, "-n", r.name))
+		r.await(t, "the right to go", func(context.Context) error {
+			if strings.Contains(r.rights(t), "networkpolicies") {
+				return errors.New("the daemon still has it")
+			}
+			return nil
+		})
+		assert.Empty(t, output(t, r.command("kubectl", "get", "networkpolicies", "-A", "-o", "name")))
+		assert.Equal(t, pods, r.awaitPods(t, today))
+	})
 	r.step(t, "typo", func(t *testing.T) {
-		const message = `unknown field "spek"`
-		r.apply(t, today, settings("large"), policyTypo)
-		r.awaitStatus(t, message, true)
-		r.join(t)
-		r.awaitPlan(t, "medium")
-		awaitPolicies(t, r)
+		installed := func() string {
+			return output(t, r.command("kubectl", "-n", r.name, "get", "configmap,clusterrole", r.deployment(), "-o", "yaml"))
+		}
+		before := installed()
+		said, err := r.upgrade(t, today, settings("large"), policyTypo).CombinedOutput()
+		require.Error(t, err)
+		assert.Contains(t, string(said), `unknown field "spek"`)
+		assert.Equal(t, before, installed())
 
 		r.apply(t, today, settings("large"), policy)
 		r.awaitPlan(t, "large")
-		r.awaitStatus(t, message, false)
 		assert.Equal(t, pods, r.awaitPods(t, today))
 	})
 	r.step(t, "killed Pod", func(t *testing.T) {

@@ -5,6 +5,7 @@ package nodetest
 import (
 	"context"
 	"fmt"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -144,18 +145,23 @@ func (r *release) join(t *testing.T) {
 // apply installs or upgrades the release with these manifests, and waits for its Pods.
 func (r *release) apply(t *testing.T, v version, manifests ...string) {
 	t.Helper()
+	output(t, r.upgrade(t, v, manifests...))
+	r.awaitPods(t, v)
+}
+
+func (r *release) upgrade(t *testing.T, v version, manifests ...string) *exec.Cmd {
+	t.Helper()
 	values := filepath.Join(t.TempDir(), "values.yaml")
 	write(t, values, fmt.Sprintf("{image: {tag: %s, pullPolicy: Never}, config: {selector: %s, provision: {objects: [%s]}}}",
 		v.tag, r.selector(), strings.Join(manifests, ", ")))
-	output(t, r.command("helm", "upgrade", "--install", r.name, v.chart, "-n", r.name, "-f", values))
-	r.awaitPods(t, v)
+	return r.command("helm", "upgrade", "--install", r.name, v.chart, "-n", r.name, "-f", values)
 }
 
 // awaitPods waits until there are two Pods, both ready and of version v, and returns their restarts by name.
 func (r *release) awaitPods(t *testing.T, v version) (restarts map[string]int32) {
 	t.Helper()
 	r.await(t, "two ready Pods", func(ctx context.Context) error {
-		pods, err := r.Admin().CoreV1().Pods(r.name).List(ctx, metav1.ListOptions{})
+		pods, err := r.Admin().CoreV1().Pods(r.name).List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=tenantry"})
 		if err != nil {
 			return err
 		}
@@ -210,17 +216,6 @@ func (r *release) awaitPlan(t *testing.T, plan string) {
 	})
 }
 
-// awaitStatus waits until "tenantry status" does, or does not, say text.
-func (r *release) awaitStatus(t *testing.T, text string, want bool) {
-	t.Helper()
-	r.await(t, fmt.Sprintf("%q in the status to be %t", text, want), func(context.Context) error {
-		if status := output(t, r.command(binary, "status")); strings.Contains(status, text) != want {
-			return fmt.Errorf("it says\n%s", status)
-		}
-		return nil
-	})
-}
-
 // rights lists what the release's ServiceAccount may do at home and in a tenant.
 func (r *release) rights(t *testing.T) (rights string) {
 	t.Helper()
@@ -240,7 +235,7 @@ func (r *release) roles(t *testing.T) []string {
 func (r *release) uninstall(t *testing.T) {
 	t.Helper()
 	output(t, r.command("kubectl", "-n", r.name, "scale", "deployment/"+r.deployment(), "--replicas=0"))
-	output(t, r.command("kubectl", "-n", r.name, "wait", "pod", "--all", "--for=delete", "--timeout=2m"))
+	output(t, r.command("kubectl", "-n", r.name, "wait", "pod", "-l", "app.kubernetes.io/name=tenantry", "--for=delete", "--timeout=2m"))
 	output(t, r.command(binary, "uninstall", "--config-from", "configmap/"+r.name+"/"+r.deployment()))
 	output(t, r.command("helm", "uninstall", r.name, "-n", r.name))
 }

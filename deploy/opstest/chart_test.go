@@ -2,6 +2,7 @@ package opstest
 
 import (
 	"cmp"
+	"encoding/base64"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -140,17 +141,21 @@ func TestChartGrantsExactlyWhatItsConfigNeeds(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c, granted := renderRights(t, values)
 			assert.Equal(t, "shop", c.Name)
-			needs := rights.For(c, nil)
-			if len(c.Provision.Objects) > 0 {
-				needs = append(needs, rights.ForUninstall(c)...)
-			}
-			needed := needs.ByNamespace()
-			// Without objects the daemon runs without this, but cannot report those of an earlier config.
-			record := rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{"shop-provisioned-kinds"}, Verbs: []string{"get"}}
-			needed[c.Provision.Namespace] = append(needed[c.Provision.Namespace], record)
-			assert.Equal(t, permissions(needed), permissions(granted))
+			assert.Equal(t, permissions(append(rights.For(c, nil), forClearingUp(c)...).ByNamespace()), permissions(granted))
 			assert.NotContains(t, fmt.Sprint(granted), "*")
 		})
+	}
+}
+
+// forClearingUp is what the chart grants whatever the config, since an earlier one may have left objects.
+func forClearingUp(c *config.Config) rights.Needs {
+	return rights.Needs{
+		{Namespace: c.Provision.Namespace, Rule: rbacv1.PolicyRule{
+			APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{"shop-provisioned-kinds"}, Verbs: []string{"get", "update", "delete"},
+		}},
+		{Rule: rbacv1.PolicyRule{
+			APIGroups: []string{rbacv1.GroupName}, Resources: []string{"clusterroles"}, ResourceNames: []string{"tenantry-shop:spare"}, Verbs: []string{"get", "update"},
+		}},
 	}
 }
 
@@ -168,7 +173,7 @@ func renderRights(t *testing.T, values string) (c *config.Config, granted map[st
 	granted = map[string][]rbacv1.PolicyRule{}
 	for _, o := range objectsIn(t, text) {
 		granted[o.Namespace] = append(granted[o.Namespace], o.Rules...)
-		if o.Data[config.Key] != "" {
+		if o.Data[config.Key] != "" && o.Name == c.From.Name {
 			assert.Equal(t, holdsSecret, o.Kind == "Secret")
 		} else if o.Kind == "Deployment" {
 			assert.Contains(t, o.Spec.Template.Spec.Containers[0].Args, "--config-from="+c.From.String())
@@ -184,7 +189,7 @@ func TestChartGrantsExactlyWhatRetiredKindsNeed(t *testing.T) {
 	kinds := []schema.GroupVersionKind{{Version: "v1", Kind: "ResourceQuota"}, {Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}}
 	for _, values := range []string{provisioning(), provisioning(account)} {
 		c, granted := renderRights(t, values+retired)
-		needs := slices.Concat(rights.For(c, nil), rights.ForRetired(c, kinds, patched, nil), rights.ForUninstall(c))
+		needs := slices.Concat(rights.For(c, nil), rights.ForRetired(c, kinds, patched, nil), forClearingUp(c))
 		assert.Equal(t, permissions(needs.ByNamespace()), permissions(granted))
 	}
 }
@@ -201,6 +206,36 @@ func TestFilesKeepTheirTextAndOrder(t *testing.T) {
 		return output(t, tool(t, "helm", "template", "shop", chart, "--set-file", key+"="+path))
 	}
 	assert.Equal(t, setFile("files.a.yaml"), setFile(`files.a\.yaml`))
+}
+
+// TestHookRefusesWhatTheDaemonWould runs the Job's command on its volume. "make test-node" has Helm do so.
+func TestHookRefusesWhatTheDaemonWould(t *testing.T) {
+	for values, want := range map[string]string{
+		provisioning(account) + files("a.yaml", secret):         "",
+		provisioning(strings.Replace(quota, "spec", "spek", 1)): `unknown field "spek"`,
+		files("a.yaml", steered(account, "When: a=b")):          "a.yaml:1",
+		"config: {selector: 'a in'}":                            "selector",
+		"config: {coordination: {leaseDuration: 1ms}}":          "1ms",
+	} {
+		dir, args := t.TempDir(), []string(nil)
+		for _, o := range render(t, values) {
+			if o.Kind == "Job" {
+				args = o.Spec.Template.Spec.Containers[0].Args
+				assert.NotEqual(t, "tenantry", o.Spec.Template.Labels["app.kubernetes.io/name"], "the Service and the budget must not count it")
+			}
+			for name, encoded := range o.Data {
+				if o.Annotations["helm.sh/hook"] != "" {
+					text, err := base64.StdEncoding.DecodeString(encoded)
+					require.NoError(t, err)
+					require.NoError(t, os.WriteFile(filepath.Join(dir, name), text, 0o600))
+				}
+			}
+		}
+		said, err := tool(t, binary, strings.Fields(strings.Replace(strings.Join(args, " "), "=/config/", "="+dir+"/", 1))...).CombinedOutput()
+		assert.Equal(t, want != "", err != nil, "%s\n%s", values, said)
+		assert.Contains(t, string(said), want)
+		assert.NotContains(t, string(said), "key: value", "a Secret's data")
+	}
 }
 
 func podOf(t *testing.T, values string) corev1.PodTemplateSpec {

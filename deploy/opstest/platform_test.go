@@ -90,7 +90,7 @@ func (p *platform) helmUpgrade() {
 	absolute, err := filepath.Abs(chart)
 	require.NoError(p, err)
 	find(p.T, "helm")
-	output(p.T, tool(p.T, "sh", filepath.Join(p.dir, "install.sh"), absolute, "--kubeconfig", p.admin))
+	output(p.T, tool(p.T, "sh", filepath.Join(p.dir, "install.sh"), absolute, "--no-hooks", "--kubeconfig", p.admin))
 }
 
 // start runs the daemon on the config that the chart has stored.

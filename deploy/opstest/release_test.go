@@ -45,12 +45,18 @@ func newRelease(t *testing.T, env *clustertest.Env, name string) *release {
 }
 
 func install(t *testing.T, env *clustertest.Env, name, values string) *release {
+	r := prepare(t, env, name)
+	r.upgrade(values)
+	return r
+}
+
+// prepare makes a release's namespace.
+func prepare(t *testing.T, env *clustertest.Env, name string) *release {
 	r := newRelease(t, env, name)
 	restricted := map[string]string{"pod-security.kubernetes.io/enforce": "restricted"}
 	_, err := env.Admin.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: restricted}}, metav1.CreateOptions{})
 	require.NoError(t, err)
 	t.Cleanup(r.stop)
-	r.upgrade(values)
 	return r
 }
 
@@ -60,12 +66,20 @@ func (r *release) run(program string, args ...string) string {
 	return output(r.T, tool(r.T, program, append(args, "--kubeconfig", r.kubeconfig)...))
 }
 
-// upgrade applies values, and replaces the replicas if the Deployment would.
+// upgrade applies values. The check would wait for a kubelet.
 func (r *release) upgrade(values string) {
+	r.run("helm", append([]string{"upgrade", "--install", r.name, chart, "--no-hooks"}, r.flags(values)...)...)
+	r.roll()
+}
+
+func (r *release) flags(values string) []string {
 	path := filepath.Join(r.TempDir(), "values.yaml")
 	require.NoError(r, os.WriteFile(path, []byte(values), 0o600))
-	r.run("helm", "upgrade", "--install", r.name, chart, "--namespace", r.name, "--values", path, "--set-string", "config.selector="+r.tenants.Selector)
+	return []string{"--namespace", r.name, "--values", path, "--set-string", "config.selector=" + r.tenants.Selector}
+}
 
+// roll replaces the replicas if the Deployment would.
+func (r *release) roll() {
 	deployment, err := r.env.Admin.AppsV1().Deployments(r.name).Get(r.Context(), "tenantry-"+r.name, metav1.GetOptions{})
 	require.NoError(r, err)
 	if assert.ObjectsAreEqual(r.pod, deployment.Spec.Template) {
@@ -131,23 +145,20 @@ func (r *release) awaitActive(namespaces ...string) {
 	r.run("kubectl", append([]string{"wait", "--timeout=90s", "--for=condition=tenantry.io/" + r.name, "namespace"}, namespaces...)...)
 }
 
-func TestReleaseProvisionsAndPrunesARetiredKind(t *testing.T) {
+func TestReleaseProvisionsAndPrunesWithNoRestart(t *testing.T) {
 	t.Parallel()
-	r := install(t, clustertest.Shared(t), "shop", provisioning(account, quota, role(`{apiGroups: [""], resources: [pods], verbs: [get]}`), binding("Role", "reader")))
+	r := install(t, clustertest.Shared(t), "shop", provisioning(account, quota, role(readsPods), binding("Role", "reader")))
 	require.Len(t, r.replicas, 2)
 	names := r.tenants.Create(t, 8)
 	r.awaitActive(names...)
-	owned := func() int {
-		return len(strings.Fields(r.run("kubectl", "get", "serviceaccounts,resourcequotas,roles,rolebindings", "-A", "-l", "tenantry.io/owner=shop", "-o", "name")))
-	}
+	owned := func() int { return r.count("serviceaccounts,resourcequotas,roles,rolebindings") }
 	assert.Equal(t, 4*len(names), owned())
 	clustertest.Eventually(t, "status shows two replicas with eight shards each", func() bool {
 		return len(regexp.MustCompile(`(?m)^shop .* live +8 `).FindAllString(r.run(binary, "status"), -1)) == 2
 	})
 
 	before := slices.Clone(r.replicas)
-	r.upgrade(provisioning(account) + `rbac: {retiredKinds: [{apiVersion: v1, kind: ResourceQuota},
-  {apiVersion: rbac.authorization.k8s.io/v1, kind: Role}, {apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding}]}`)
+	r.upgrade(provisioning(account))
 	require.Same(t, before[0].Process, r.replicas[0].Process, "no Pod restarts")
 	clustertest.EventuallyEqual(t, len(names), owned)
 	r.awaitActive(names...)
@@ -168,11 +179,7 @@ func TestReleaseInASecretFollowsItsFilesAndTakesApprovals(t *testing.T) {
 	// Helm stores the config before the role that lets the daemon write quotas.
 	r.upgrade(head + files("a.yaml", secret, "b.yaml", other, "quota.yaml", quota))
 	r.run(binary, "diff", "--config-from", from, "--wait", "90s")
-	for _, name := range names {
-		events, err := r.env.Admin.CoreV1().Events(metav1.NamespaceDefault).List(t.Context(), metav1.ListOptions{FieldSelector: "type=Warning,involvedObject.name=" + name})
-		require.NoError(t, err)
-		assert.Empty(t, events.Items)
-	}
+	r.assertNoWarnings(names...)
 
 	r.upgrade(head + files("a.yaml", secret, "quota.yaml", quota))
 	stored, err := r.env.Admin.CoreV1().Secrets("vault").Get(t.Context(), "tenantry-vault", metav1.GetOptions{})

@@ -80,7 +80,7 @@ func (in *install) helm(onLeave string, kinds, retired []kind) {
 	})
 	require.NoError(in, err)
 	output(in.T, command(in.T, "helm", "upgrade", "--install", in.name, in.release.path("deploy/helm/tenantry"),
-		"--namespace", in.name, "--create-namespace", "--values", writeFile(in.T, string(values)),
+		"--namespace", in.name, "--create-namespace", "--no-hooks", "--values", writeFile(in.T, string(values)),
 		"--kubeconfig", in.kubeconfig(in.env.Cluster.AdminConfig())))
 
 	// The config is a Secret if it provisions one.

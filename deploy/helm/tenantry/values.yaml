@@ -32,7 +32,8 @@ extraEnv: [] # such as the Fission preset's FISSION_RESOURCE_NAMESPACES
 rbac:
   # The rights follow from the config. Turn this off to grant them yourself.
   create: true
-  # Kinds that have left the config. Listing one keeps the rights to prune or release its objects:
+  # The daemon keeps a kind's rights by itself until the kind's objects are gone. List a kind here only if
+  # it never had them under this chart: the kind left the config before, or with, the upgrade to it.
   # - {apiVersion: v1, kind: ResourceQuota}
   # - {apiVersion: v1, kind: ServiceAccount, mode: patch} # was only patched, so no delete
   retiredKinds: []

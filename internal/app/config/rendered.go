@@ -22,7 +22,7 @@ func findRendered(source string, data []byte) (*Stored, error) {
 	var found []*Stored
 	var places []string
 	for _, object := range objects {
-		if !holdsConfig(object) {
+		if !holdsConfig(object) || isHook(object) {
 			continue
 		}
 		s, err := r.stored(object)
@@ -108,6 +108,11 @@ func holdsConfig(object *yaml.Node) bool {
 		}
 	}
 	return false
+}
+
+// isHook tells the copy that the chart's check reads, which Helm does not install.
+func isHook(object *yaml.Node) bool {
+	return textOf(nearest(object, "metadata", "annotations"), "helm.sh/hook") != ""
 }
 
 func (r *reader) stored(object *yaml.Node) (*Stored, error) {

@@ -18,6 +18,12 @@ import (
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
 
+// Validate returns what would keep a daemon from starting with c on any cluster.
+func Validate(c *config.Config) error {
+	_, _, err := newManager(Options{Config: c, REST: &rest.Config{}}, nil)
+	return err
+}
+
 // Check returns what would keep c from working on a cluster, as the user of restConfig, and
 // warnings of what would keep it from clearing up after an earlier config, or from being
 // uninstalled. It stores nothing there.
@@ -34,7 +40,7 @@ func Check(ctx context.Context, c *config.Config, restConfig *rest.Config) (prob
 	}
 	defer disconnect()
 
-	served := &catalog{client, map[schema.GroupVersion][]metav1.APIResource{}}
+	served := newCatalog(client)
 	resources, problems, err := checkKinds(ctx, c, served)
 	if err != nil {
 		return nil, nil, err
@@ -70,7 +76,7 @@ func lacking(ctx context.Context, client kubernetes.Interface, old, next *config
 	if len(rights.For(next, nil).Beyond(rights.For(old, nil))) == 0 {
 		return nil
 	}
-	served := &catalog{client, map[schema.GroupVersion][]metav1.APIResource{}}
+	served := newCatalog(client)
 	_, known, oldErr := checkKinds(ctx, old, served)
 	resources, lacks, err := checkKinds(ctx, next, served)
 	if err := cmp.Or(err, oldErr); err != nil {
@@ -144,6 +150,10 @@ func warnOfMissing(ctx context.Context, client kubernetes.Interface, needs right
 type catalog struct {
 	client    kubernetes.Interface
 	resources map[schema.GroupVersion][]metav1.APIResource
+}
+
+func newCatalog(client kubernetes.Interface) *catalog {
+	return &catalog{client, map[schema.GroupVersion][]metav1.APIResource{}}
 }
 
 // find returns nil for a kind that the server lacks.

@@ -25,6 +25,7 @@ type Options struct {
 	Listen      string // health and metrics; empty for none
 	AdminListen string // the status page and pprof; empty for none
 	ForceSweep  bool
+	SpareRole   string // a ClusterRole, as rights.Spare describes it; empty for none
 	Log         logr.Logger
 
 	// Started, if set, is called once the ports are open, just before the manager runs.
@@ -69,6 +70,19 @@ func Run(ctx context.Context, opts Options) error {
 		"objects", len(opts.Config.Provision.Objects), "listen", public.String(), "adminListen", admin.String())
 	if opts.Started != nil {
 		opts.Started(Running{Manager: mgr, Addr: public.addr(), AdminAddr: admin.addr()})
+	}
+	if opts.SpareRole != "" {
+		keeper, disconnect, err := newSpareKeeper(opts)
+		if err != nil {
+			return err
+		}
+		defer disconnect()
+		keeper.expect(ctx, opts.Config)
+		reloader.expect = keeper.expect
+		group.Go(func() error {
+			keeper.run(ctx)
+			return nil
+		})
 	}
 	group.Go(public.serve)
 	group.Go(admin.serve)

@@ -57,8 +57,9 @@ func (*tenantsOnly) Refuse(error) {}
 type reloader struct {
 	log     logr.Logger
 	target  updater
-	started *config.Config // whose keys that need a restart are in force
-	current Options        // whose other keys are
+	started *config.Config                        // whose keys that need a restart are in force
+	current Options                               // whose other keys are
+	expect  func(context.Context, *config.Config) // is told of each config just before it comes into force
 
 	waitingSince time.Time // zero unless a config waits for its rights
 	said         string    // why the stored config is not wholly in force
@@ -70,6 +71,7 @@ type reloader struct {
 func newReloader(opts Options, target updater, registry prometheus.Registerer) *reloader {
 	r := &reloader{
 		log: opts.Log, target: target, started: opts.Config, current: opts, warned: opts.Config.Warnings,
+		expect: func(context.Context, *config.Config) {},
 		refused: prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: "tenantry_config_refused", Help: "1 if the stored config is refused, gone or unreadable, so that an earlier one is in force.",
 		}),
@@ -93,7 +95,9 @@ func (r *reloader) offer(ctx context.Context, client kubernetes.Interface, next 
 		if waits := r.wait(lacking(ctx, client, old, next)); waits || ctx.Err() != nil {
 			return false
 		}
+		r.expect(ctx, next)
 		if err := r.target.Update(wanted.provision(), next.Selector, next.Namespaces); err != nil {
+			r.expect(ctx, old)
 			r.refuse(fmt.Errorf("%s: %w", next.From, err))
 			return true
 		}

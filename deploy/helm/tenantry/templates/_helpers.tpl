@@ -109,3 +109,32 @@ labels:
   {{- if and (eq .apiVersion "v1") (eq .kind "Secret") }}yes{{ end }}
 {{- end }}
 {{- end }}
+
+{{/* The ClusterRole in which the daemon keeps its rights until it has cleared up. No release's name has a colon. */}}
+{{- define "tenantry.spareRole" -}}
+{{ include "tenantry.name" . }}:spare
+{{- end }}
+
+{{/* What the daemon's Pods and the check's have in common. */}}
+{{- define "tenantry.podSettings" -}}
+securityContext:
+  {{- toYaml .Values.podSecurityContext | nindent 2 }}
+{{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+{{- if $value }}
+{{ dict $key $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "tenantry.containerSettings" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- with .Values.extraEnv }}
+env:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+resources:
+  {{- toYaml .Values.resources | nindent 2 }}
+securityContext:
+  {{- toYaml .Values.securityContext | nindent 2 }}
+{{- end }}

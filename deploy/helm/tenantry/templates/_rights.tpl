@@ -38,7 +38,7 @@
 {{- $plurals := .Values.rbac.plurals | default dict }}
 {{- $rbac := "rbac.authorization.k8s.io" }}
 {{- $instead := "or set rbac.create=false and grant the rights yourself" }}
-{{- $rules := list }}
+{{- $rules := list (dict "apiGroups" (list $rbac) "resources" (list "clusterroles") "resourceNames" (list (include "tenantry.spareRole" .)) "verbs" (list "get" "update")) }}
 {{- if or $config.selector $config.preset }}
   {{- $verbs := ternary (list "list" "watch") (list "get" "list" "watch") (empty (concat $objects (.Values.rbac.retiredKinds | default list))) }}
   {{- $rules = append $rules (dict "apiGroups" (list "") "resources" (list "namespaces") "verbs" $verbs) }}
@@ -117,11 +117,9 @@
 {{- $stored := ternary "configmaps" "secrets" (empty (include "tenantry.configIsSecret" .)) }}
 {{- $follow := dict "apiGroups" (list "") "resources" (list $stored) "resourceNames" (list (include "tenantry.name" .)) "verbs" (list "get" "watch") }}
 {{- $needs := list (list $config.coordination.namespace $leases) (list .Release.Namespace $follow) }}
-{{- /* Even with no objects it reads the record, to report those of an earlier config. */}}
-{{- $record := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list (print $config.name "-provisioned-kinds")) "verbs" (list "get") }}
+{{- /* Even with no objects it keeps the record, to clear up after an earlier config. Only "tenantry uninstall" deletes it. */}}
+{{- $record := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list (print $config.name "-provisioned-kinds")) "verbs" (list "get" "update" "delete") }}
 {{- if or (include "tenantry.objects" . | fromJson).all .Values.rbac.retiredKinds }}
-  {{- /* Only "tenantry uninstall" deletes it. */}}
-  {{- $_ := set $record "verbs" (list "get" "update" "delete") }}
   {{- $needs = append $needs (list $config.provision.namespace (dict "apiGroups" (list "") "resources" (list "configmaps") "verbs" (list "create"))) }}
 {{- end }}
 {{- $needs = append $needs (list $config.provision.namespace $record) }}

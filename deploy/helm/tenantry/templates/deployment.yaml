@@ -20,8 +20,7 @@ spec:
     spec:
       serviceAccountName: {{ include "tenantry.name" . }}
       terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
-      securityContext:
-        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- include "tenantry.podSettings" . | nindent 6 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -29,27 +28,20 @@ spec:
           labelSelector:
             matchLabels:
               {{- include "tenantry.selector" . | nindent 14 }}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
-      {{- if $value }}
-      {{- dict $key $value | toYaml | nindent 6 }}
-      {{- end }}
-      {{- end }}
       containers:
         - name: tenantry
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "tenantry.containerSettings" . | nindent 10 }}
           args:
             - run
             - --config-from={{ include "tenantry.configFrom" . }}
             - --listen=:8080
             - --admin-listen=127.0.0.1:8081 # has no authentication; reach it with kubectl port-forward
+            {{- if .Values.rbac.create }}
+            - --spare-role={{ include "tenantry.spareRole" . }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with .Values.extraEnv }}
-          env:
-            {{- toYaml . | nindent 12 }}
-          {{- end }}
           ports:
             - {name: http, containerPort: 8080}
           livenessProbe:
@@ -58,7 +50,3 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
-          resources:
-            {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            {{- toYaml .Values.securityContext | nindent 12 }}
