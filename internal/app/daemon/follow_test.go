@@ -164,19 +164,33 @@ func (in *install) awaitReport(text string, refused, needsRestart int) {
 	assert.Contains(in, string(metrics), fmt.Sprintln("\ntenantry_config_needs_restart", needsRestart))
 }
 
+func liveHeap() uint64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // the first only retires what pools hold
+	runtime.ReadMemStats(&stats)
+	return stats.HeapAlloc
+}
+
 // It counts goroutines, so it runs alone. Most changes come while the one before is still being carried out.
-func TestHundredChangesLeaveGoroutinesFlat(t *testing.T) {
+func TestHundredChangesLeaveGoroutinesAndMemoryFlat(t *testing.T) {
 	in := newInstall(t, clustertest.Shared(t), false)
 	tenants := in.tenants.Create(t, 3)
 	in.start(in.text(0))
 	in.settle(len(tenants))
 	goroutines := runtime.NumGoroutine()
+	var warm uint64
 	for version := 1; version <= 100; version++ {
+		if version == 10 {
+			warm = liveHeap()
+		}
 		in.store(in.text(version))
 		clustertest.EventuallyEqual(t, version, func() int { return in.timesLogged("applied a new config") })
 	}
 	in.awaitVersion(100, tenants)
 	clustertest.Eventually(t, "the goroutines are as few as before", func() bool { return runtime.NumGoroutine() <= goroutines+10 })
+	t.Logf("the live heap went from %d to %d bytes", warm, liveHeap())
+	assert.Less(t, liveHeap(), warm+2<<20, "the test's own log and requests take most of this")
 	assert.Empty(t, slices.DeleteFunc(in.writes(), func(r apirecord.Request) bool { return r.Name == "moving" }))
 	assert.LessOrEqual(t, len(in.writes()), 100*len(tenants))
 	assert.Empty(t, in.requests.Requests(apirecord.Status(http.StatusForbidden)))
