@@ -79,7 +79,7 @@ func testNewInstall(t *testing.T, r *release) {
 		before := installed()
 		said, err := r.upgrade(t, today, settings("large"), policyTypo).CombinedOutput()
 		require.Error(t, err)
-		assert.Contains(t, string(said), `unknown field "spek"`)
+		assert.Regexp(t, `tenantry.yaml:\d+: unknown field \\?"spek`, string(said))
 		assert.Equal(t, before, installed())
 
 		r.apply(t, today, settings("large"), policy)
