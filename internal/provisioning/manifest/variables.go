@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // Variable stands for the tenant's namespace inside any string of a manifest.
@@ -24,9 +25,10 @@ var (
 	misspelt  = regexp.MustCompile(`(?i)(^|[^$])\$[({] *(label|annotation)s? *[:.]`)
 )
 
-// A Tenant is what variables and selectors read of a Namespace.
+// A Tenant is what rendering reads of a Namespace.
 type Tenant struct {
 	Name                string
+	UID                 types.UID // empty with a static list alone
 	Labels, Annotations map[string]string
 }
 

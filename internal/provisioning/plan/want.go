@@ -34,11 +34,7 @@ type Want struct {
 }
 
 // A Tenant is what rendering reads of a Namespace.
-type Tenant struct {
-	Name                string
-	UID                 types.UID // empty with a static list alone
-	Labels, Annotations map[string]string
-}
+type Tenant = manifest.Tenant
 
 // A Catalog is what rendering must know of the cluster.
 type Catalog struct {
@@ -60,12 +56,11 @@ type Source struct {
 
 // Render returns what a tenant should have, in the order to apply.
 func (i *Install) Render(tenant Tenant, catalog Catalog) []Want {
-	facts := manifest.Tenant{Name: tenant.Name, Labels: tenant.Labels, Annotations: tenant.Annotations}
-	wants := i.choose(facts)
+	wants := i.choose(tenant)
 	for n := range wants {
 		w := &wants[n]
 		if w.Err == nil {
-			w.Err = i.render(w, tenant, facts, catalog)
+			w.Err = i.render(w, tenant, catalog)
 		}
 		if w.Err != nil {
 			w.Err = fmt.Errorf("%s: %w", w.Key, w.Err)
@@ -76,15 +71,15 @@ func (i *Install) Render(tenant Tenant, catalog Catalog) []Want {
 }
 
 // choose names a tenant's objects. Of several manifests for one object, the last that matches wins.
-func (i *Install) choose(facts manifest.Tenant) []Want {
+func (i *Install) choose(tenant Tenant) []Want {
 	wants := make([]Want, 0, len(i.Templates))
 	for n := range i.Templates {
 		t := &i.Templates[n]
-		if !t.Applies(facts) {
+		if !t.Applies(tenant) {
 			continue
 		}
 		w := Want{Key: Key{t.GVK.GroupKind(), t.Name, t.Mode == manifest.Patch}, Index: n, Template: t}
-		if name, err := t.NameFor(facts); err != nil {
+		if name, err := t.NameFor(tenant); err != nil {
 			w.Err = err
 		} else {
 			w.Name = name
@@ -130,7 +125,7 @@ func (w *Want) IsSource(tenant string) bool {
 	return w.Template.CopyFrom == types.NamespacedName{Namespace: tenant, Name: w.Name}
 }
 
-func (i *Install) render(w *Want, tenant Tenant, facts manifest.Tenant, catalog Catalog) (err error) {
+func (i *Install) render(w *Want, tenant Tenant, catalog Catalog) (err error) {
 	t := w.Template
 	namespaced, resolved := catalog.Namespaced[w.Kind]
 	namespaced = namespaced || !resolved && !manifest.ClusterScoped(w.Kind)
@@ -141,7 +136,7 @@ func (i *Install) render(w *Want, tenant Tenant, facts manifest.Tenant, catalog 
 	if w.sourceless = source.Err != nil; w.sourceless {
 		return fmt.Errorf("cannot copy its source %s: %w", t.CopyFrom, source.Err)
 	}
-	if w.Object, err = t.Render(facts, source.Content); err != nil {
+	if w.Object, err = t.Render(tenant, source.Content); err != nil {
 		return err
 	}
 	if namespaced {
