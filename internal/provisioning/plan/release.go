@@ -45,14 +45,14 @@ func unmark(install string, live *Live, strip, forGood bool) []byte {
 		})
 	}
 	patch := map[string]map[string]any{"metadata": metadata}
-	o, secretType := ownersOf(have.GetManagedFields(), install), have.Object["type"]
-	for _, field := range keyFields {
-		for key := range o.ours.WithPrefix(named(field)).Members.All() {
-			var left any
-			if secretType != nil && secretType != "Opaque" {
-				left = placeholders[*key.FieldName]
-			}
-			if strip {
+	if strip {
+		ours, secretType := ownersOf(have.GetManagedFields(), install).ours, have.Object["type"]
+		for _, field := range keyFields {
+			for key := range ours.WithPrefix(named(field)).Members.All() {
+				var left any
+				if secretType != nil && secretType != "Opaque" {
+					left = placeholders[*key.FieldName]
+				}
 				patch[field] = with(patch[field], map[string]any{*key.FieldName: left})
 			}
 		}
