@@ -61,12 +61,8 @@ func (in *Input) awaits(old *Live, l lack) bool {
 
 // leftovers returns our objects that are not wanted, in the order to delete.
 func (in *Input) leftovers() (leftovers []*Live) {
-	wanted := make(map[Key]bool, len(in.Want))
-	for i := range in.Want {
-		wanted[in.Want[i].Key] = in.Situation == Staying
-	}
 	for _, key := range slices.SortedFunc(maps.Keys(in.Have), deletionOrder) {
-		if live := in.Have[key]; in.Owns(live) && !wanted[key] {
+		if live := in.Have[key]; in.Owns(live) && in.Wanted(key) == nil {
 			leftovers = append(leftovers, live)
 		}
 	}
