@@ -183,7 +183,7 @@ func changeOf(r apply.Result, step plan.Step) Change {
 func mayBeSecret(kind schema.GroupKind, path string) bool {
 	public := []string{"type", "immutable", "metadata.labels", "metadata.finalizers", "metadata.annotations." + manifest.KeepAnnotation}
 	return path == "metadata.annotations."+corev1.LastAppliedConfigAnnotation ||
-		kind == manifest.Secret && !slices.ContainsFunc(public, func(field string) bool { return manifest.Within(path, field) })
+		kind == manifest.Secret && !manifest.Within(path, public...)
 }
 
 func objectOf(in *plan.Input, key plan.Key) Object {

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -8,10 +9,12 @@ import (
 // A path names a field by its keys, with dots between them and [N] for a list's item. A key
 // may hold dots itself, as in data.app.conf, so a path is only ever read against an object.
 
-// Within reports whether path is field, or lies inside it.
-func Within(path, field string) bool {
-	rest, ok := strings.CutPrefix(path, field)
-	return ok && (rest == "" || rest[0] == '.' || rest[0] == '[')
+// Within reports whether path is one of the fields, or lies inside one.
+func Within(path string, fields ...string) bool {
+	return slices.ContainsFunc(fields, func(field string) bool {
+		rest, ok := strings.CutPrefix(path, field)
+		return ok && (rest == "" || rest[0] == '.' || rest[0] == '[')
+	})
 }
 
 // Descend follows path into one field, and into its item if the path names one. It returns

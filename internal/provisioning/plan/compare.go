@@ -239,7 +239,7 @@ func unwantedFields(want *Want, have *unstructured.Unstructured, o owners) (unwa
 		x := queue[0]
 		around := func(field string) bool { return field != x.name && manifest.Within(field, x.name) }
 		switch {
-		case !x.ours && !x.theirs, slices.ContainsFunc(spared, func(field string) bool { return manifest.Within(x.name, field) }):
+		case !x.ours && !x.theirs, manifest.Within(x.name, spared...):
 		case slices.ContainsFunc(spared, around), !exact && slices.ContainsFunc(denying[want.Kind], around):
 			queue = append(queue, x.extras(nil)...)
 		case exact, slices.Contains(denying[want.Kind], x.name) && !equal(x.value, []any{}) && !equal(x.value, map[string]any{}):

@@ -31,7 +31,7 @@ func (s Step) Obstacles(install string, causes []metav1.StatusCause) (scopes [][
 				spared := s.Patch && x.path[len(x.path)-1].FieldName == nil && cause.Type != metav1.CauseTypeFieldValueDuplicate
 				return !spared && leadsTo(x.path, namesOf(cause)[:max(len(namesOf(cause))-wider, 0)])
 			}
-			if !manifest.Within(x.name, "metadata") && !manifest.Within(x.name, "status") && slices.ContainsFunc(causes, near) {
+			if !manifest.Within(x.name, "metadata", "status") && slices.ContainsFunc(causes, near) {
 				scope = append(scope, x.Edit)
 			}
 		}

@@ -121,7 +121,7 @@ func (in *Input) repatch(step *Step, have *unstructured.Unstructured, o owners) 
 	before := in.unpatched(bare, stamp)
 	for _, x := range extrasOf(want, before, o) {
 		displaced := x.In(in.Lessons[step.Key].Displaced) || get(have.Object, x.path) == nil && !x.In(step.Reverts)
-		if inside := len(x.path) > 1 && !manifest.Within(x.name, "metadata") && !manifest.Within(x.name, "data"); !displaced && (!x.loose || !inside) {
+		if inside := len(x.path) > 1 && !manifest.Within(x.name, "metadata", "data"); !displaced && (!x.loose || !inside) {
 			before = edited(before, Edit{path: x.path})
 		}
 	}

@@ -22,7 +22,7 @@ func (s Step) Base(manager string) *unstructured.Unstructured {
 	}
 	old := s.replaced.Body()
 	for _, x := range extrasOf(s.Object.Object, old.Object, ownersOf(old.GetManagedFields(), manager)) {
-		if x.theirs && !manifest.Within(x.name, "metadata.labels") && !manifest.Within(x.name, "metadata.annotations") {
+		if x.theirs && !manifest.Within(x.name, "metadata.labels", "metadata.annotations") {
 			old.Object = edited(old.Object, Edit{path: x.path})
 		}
 	}

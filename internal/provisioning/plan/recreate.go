@@ -73,9 +73,9 @@ func (s Step) Frozen(causes []metav1.StatusCause) (fields []string) {
 		}
 		fields = append(fields, inside...)
 	}
-	fields = slices.DeleteFunc(fields, func(path string) bool {
-		return tabled && !slices.ContainsFunc(known, func(field string) bool { return manifest.Within(path, field) })
-	})
+	if tabled {
+		fields = slices.DeleteFunc(fields, func(path string) bool { return !manifest.Within(path, known...) })
+	}
 	return slices.Compact(slices.Sorted(slices.Values(fields)))
 }
 
@@ -90,7 +90,7 @@ func (s Step) Foresee() (sure bool, refusal error) {
 	}
 	var faults field.ErrorList
 	for _, path := range s.Fields {
-		if slices.ContainsFunc(known, func(name string) bool { return manifest.Within(path, name) }) {
+		if manifest.Within(path, known...) {
 			faults = append(faults, field.Invalid(field.NewPath(path), field.OmitValueType{}, "field is immutable"))
 		}
 	}
