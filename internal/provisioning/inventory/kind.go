@@ -8,7 +8,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenantry/tenantry/internal/kube/client"
 	"github.com/tenantry/tenantry/internal/kube/feed"
@@ -82,11 +81,11 @@ func (k *Kind) read(o *wire.Object) *plan.Live {
 
 // Event implements feed.Sink. Losing the owner label also arrives as a delete.
 func (k *Kind) Event(deleted bool, o *wire.Object) {
-	e := event{namespace: string(o.Namespace), name: string(o.Name), uid: types.UID(o.UID), version: string(o.ResourceVersion), deleted: deleted}
+	var live *plan.Live
 	if !deleted {
-		e.live = k.read(o)
+		live = k.read(o)
 	}
-	for _, namespace := range k.apply(e) {
+	for _, namespace := range k.apply(deleted, o, live) {
 		k.config.Changed(namespace)
 	}
 	if k.retired {

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
+	"github.com/tenantry/tenantry/internal/kube/wire"
 	"github.com/tenantry/tenantry/internal/provisioning/plan"
 )
 
@@ -15,17 +16,17 @@ import (
 type view struct {
 	lock sync.Mutex // guards all below
 	store
-	version string             // that the watch has reached
-	gone    map[types.UID]bool // removed by us, and not yet by the watch
+	version string // that the watch has reached
 }
 
 type store struct {
 	byTenant map[string]map[string]*plan.Live
-	holders  map[string]string // the tenant of each cluster-scoped object
+	holders  map[string]string  // the tenant of each cluster-scoped object
+	gone     map[types.UID]bool // removed by us, and not yet by the watch
 }
 
 func newStore() store {
-	return store{byTenant: map[string]map[string]*plan.Live{}, holders: map[string]string{}}
+	return store{byTenant: map[string]map[string]*plan.Live{}, holders: map[string]string{}, gone: map[types.UID]bool{}}
 }
 
 // find takes an empty namespace for a cluster-scoped object.
@@ -70,33 +71,26 @@ func newer(a, b string) bool {
 	return err == nil && order > 0
 }
 
-// An event is news from the watch. live is nil if the object is deleted, or none of our business.
-type event struct {
-	namespace, name, version string
-	uid                      types.UID
-	deleted                  bool
-	live                     *plan.Live
-}
-
-// apply returns the namespaces to which the event is news.
-func (v *view) apply(e event) (namespaces []string) {
+// apply takes in an event of the watch, and returns the namespaces to which it is news.
+// live is nil if the object is deleted, or none of our business.
+func (v *view) apply(deleted bool, o *wire.Object, live *plan.Live) (namespaces []string) {
 	v.lock.Lock()
 	defer v.lock.Unlock()
-	v.version = e.version
-	if e.deleted {
-		delete(v.gone, e.uid)
+	v.version = string(o.ResourceVersion)
+	if deleted {
+		delete(v.gone, types.UID(o.UID))
 	}
-	old := v.find(e.namespace, e.name)
-	if v.gone[e.uid] || old != nil && (newer(old.ResourceVersion, e.version) || !e.deleted && old.ResourceVersion == e.version) {
+	old := v.find(string(o.Namespace), string(o.Name))
+	if v.gone[types.UID(o.UID)] || old != nil && (newer(old.ResourceVersion, v.version) || !deleted && old.ResourceVersion == v.version) {
 		return nil
 	}
 	if old != nil {
 		v.remove(old)
 		namespaces = append(namespaces, old.Tenant)
 	}
-	if e.live != nil {
-		v.put(e.live)
-		namespaces = append(namespaces, e.live.Tenant)
+	if live != nil {
+		v.put(live)
+		namespaces = append(namespaces, live.Tenant)
 	}
 	return slices.Compact(namespaces)
 }
@@ -104,7 +98,7 @@ func (v *view) apply(e event) (namespaces []string) {
 func (v *view) replace(objects store, version string) {
 	v.lock.Lock()
 	defer v.lock.Unlock()
-	v.store, v.version, v.gone = objects, version, nil
+	v.store, v.version = objects, version
 }
 
 // Learn takes in an object as the server has returned it, unless the watch knows better.
@@ -143,9 +137,6 @@ func (v *view) Forget(live *plan.Live) {
 		return
 	}
 	v.remove(old)
-	if v.gone == nil {
-		v.gone = map[types.UID]bool{}
-	}
 	v.gone[live.UID] = true
 }
 
