@@ -65,12 +65,12 @@ func New(config Config) *Inventory {
 func (inv *Inventory) add(gvk schema.GroupVersionKind, patch, retired bool) {
 	c := &inv.config
 	k := &Kind{config: c, generation: &inv.generation, gvk: gvk, key: plan.Key{Kind: gvk.GroupKind(), Patch: patch}, retired: retired, stop: func() {}}
-	k.store, k.query, k.turned = newStore(), k.locate, func(err error) {
+	k.store, k.stream = newStore(), newStream(k.locate, func(err error) {
 		if err != nil {
 			c.Log.Error(err, "Cannot follow a provisioned kind; retrying", "kind", gvk.Kind, "apiVersion", gvk.GroupVersion().String())
 		}
 		c.ChangedAll()
-	}
+	})
 	if inv.Kind(k.key) == nil {
 		inv.kinds.Store(new(append(slices.Clip(inv.Kinds()), k)))
 		inv.start(k)

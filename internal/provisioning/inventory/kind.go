@@ -18,7 +18,7 @@ import (
 
 // A Kind follows our objects of one kind, or those that we patch, in the shards that this process owns.
 type Kind struct {
-	stream
+	*stream
 	view
 	config     *Config
 	generation *atomic.Uint64

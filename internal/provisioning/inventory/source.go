@@ -21,13 +21,13 @@ var noSource = plan.Source{Err: errors.New("it does not exist")}
 
 // A source is an object that tenants get copies of. It is watched by name, which is all the right that it needs.
 type source struct {
-	stream
+	*stream
 	gvk   schema.GroupVersionKind
 	state plan.Source // guarded by mu
 }
 
 func newSource(c *Config, gvk schema.GroupVersionKind, name types.NamespacedName) *source {
-	return &source{gvk: gvk, stream: stream{turned: func(error) { c.ChangedAll() }, query: func(ctx context.Context) (feed.Query, error) {
+	query := func(ctx context.Context) (feed.Query, error) {
 		resource, err := c.Server.Resolve(ctx, gvk)
 		if err == nil && !resource.Namespaced {
 			err = errors.New("only what lives in a namespace can be copied")
@@ -36,7 +36,8 @@ func newSource(c *Config, gvk schema.GroupVersionKind, name types.NamespacedName
 			Source: "provision/" + resource.GroupResource().String() + "/copy-from", Resource: resource, Namespace: name.Namespace, Shared: true,
 			Fields: fields.OneTermEqualSelector("metadata.name", name.Name).String(),
 		}, err
-	}}}
+	}
+	return &source{gvk: gvk, stream: newStream(query, func(error) { c.ChangedAll() })}
 }
 
 // get fails for a source that can no longer be watched, since its copies no longer follow it.

@@ -21,9 +21,13 @@ type stream struct {
 	mu       sync.Mutex // guards all below
 	resource client.Resource
 	feed     *feed.Feed
-	loadedAt uint64 // the generation in which the last load began; 0 before the first
-	err      error  // why it is not being kept up
-	changed  chan struct{}
+	loadedAt uint64        // the generation in which the last load began; 0 before the first
+	err      error         // why it is not being kept up
+	changed  chan struct{} // is closed and replaced by each update
+}
+
+func newStream(query func(context.Context) (feed.Query, error), turned func(error)) *stream {
+	return &stream{query: query, turned: turned, changed: make(chan struct{})}
 }
 
 // run waits for the server to know the kind, and then follows it until ctx ends. Tenants sit
@@ -62,10 +66,8 @@ func (s *stream) update(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
-	if s.changed != nil {
-		close(s.changed)
-		s.changed = nil
-	}
+	close(s.changed)
+	s.changed = make(chan struct{})
 }
 
 func (s *stream) setErr(err error) {
@@ -89,24 +91,19 @@ func (s *stream) Health(h part.Health) {
 
 // await returns nil once a load has begun in the given generation or a later one, and arrived, or else why it has not.
 func (s *stream) await(ctx context.Context, generation uint64, what string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for s.loadedAt < generation && s.err == nil {
-		if ctx.Err() != nil {
-			return fmt.Errorf("the list of %s objects has not arrived: %w", what, context.Cause(ctx))
-		}
-		if s.changed == nil {
-			s.changed = make(chan struct{})
-		}
-		changed := s.changed
+	for {
+		s.mu.Lock()
+		loadedAt, err, changed := s.loadedAt, s.err, s.changed
 		s.mu.Unlock()
+		if loadedAt >= generation || err != nil {
+			return err
+		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
+			return fmt.Errorf("the list of %s objects has not arrived: %w", what, context.Cause(ctx))
 		}
-		s.mu.Lock()
 	}
-	return s.err
 }
 
 // Resource is empty until the server has said where the objects are.
