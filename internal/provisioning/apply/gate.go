@@ -39,14 +39,14 @@ func (g *gate) answer(namespace string) answer {
 }
 
 // admit calls confirm before it asks the record about a step.
-func (g *gate) admit(ctx context.Context, in *plan.Input, unseen bool, ready []plan.Step, later int, confirm func(context.Context) error) (v policy.Verdict, err error) {
+func (g *gate) admit(ctx context.Context, in *plan.Input, unseen bool, ready []plan.Step, later int, confirm func() error) (v policy.Verdict, err error) {
 	ns, r, last := in.Tenant, g.record.Latest(), g.answer(in.Tenant)
 	request := policy.Request{Namespace: ns, Ready: len(ready), Later: later, Free: !slices.ContainsFunc(ready, plan.Step.Deletes), Left: in.Situation == plan.Left, Unseen: unseen}
 	if len(ready) == 0 && (later > 0 || last.hold.Count+r.Held[ns].Count+r.Approved[ns] == 0) || last.request == request && last.edition == r.Edition() && r.Settled(ns, last.hold) {
 		return policy.Verdict{Hold: last.hold}, nil
 	}
 	if len(ready) > 0 {
-		err = confirm(ctx)
+		err = confirm()
 	}
 	var verdict policy.Verdict // a turn that is under way may still write it after an error
 	if err == nil {

@@ -130,7 +130,7 @@ func (e *Engine) sweepOne(name string, m *member, unseen bool) (swept bool, err 
 	defer done()
 
 	confirm := sync.OnceValue(func() error { return e.confirm(ctx, name) })
-	r, err := e.settle(ctx, job{&plan.Input{Situation: plan.Left}, plan.Tenant{Name: name}, m, unseen, func(context.Context) error { return confirm() }}, e.writer(name))
+	r, err := e.settle(ctx, job{&plan.Input{Situation: plan.Left}, plan.Tenant{Name: name}, m, unseen, confirm}, e.writer(name))
 	if err != nil {
 		return false, fmt.Errorf("%s: %w", name, err)
 	}

@@ -97,7 +97,7 @@ func (e *Engine) call(ctx context.Context, t tenantry.Tenant, situation plan.Sit
 	if situation == plan.Staying {
 		e.pauses.note(t.Name, paused != nil)
 	}
-	return e.settle(ctx, job{&plan.Input{Situation: situation}, tenant, m, false, func(context.Context) error {
+	return e.settle(ctx, job{&plan.Input{Situation: situation}, tenant, m, false, func() error {
 		switch {
 		case situation == plan.Gone:
 			return nil
@@ -115,8 +115,8 @@ type job struct {
 	in     *plan.Input
 	tenant plan.Tenant
 	*member
-	unseen  bool                        // it left while no process watched
-	confirm func(context.Context) error // fails if it is paused, or turns out to be a tenant after all
+	unseen  bool         // it left while no process watched
+	confirm func() error // fails if it is paused, or turns out to be a tenant after all
 }
 
 // prepare fills a job's input from the views and the record. It returns a problem for each kind that cannot be listed.
@@ -165,7 +165,7 @@ func (e *Engine) settle(ctx context.Context, j job, w *writer) (*run, error) {
 		if err := e.record.standing(prunes && step.Op != plan.Create && step.Op != plan.Update); err != nil {
 			return err
 		}
-		return j.confirm(ctx)
+		return j.confirm()
 	}
 	if in.Joining = len(in.Have) == 0; in.Joining {
 		w.urgency = pace.Joining
