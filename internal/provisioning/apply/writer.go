@@ -123,23 +123,19 @@ func (w *writer) read(ctx context.Context, key plan.Key) (*plan.Live, error) {
 }
 
 func (w *writer) patch(ctx context.Context, key plan.Key, kind types.PatchType, manager string, body []byte, dryRun ...string) (*plan.Live, error) {
-	r := w.objects.Patch(kind).Param("fieldManager", manager).Body(body)
-	for _, stage := range dryRun {
-		r.Param("dryRun", stage)
-	}
+	options := &metav1.PatchOptions{FieldManager: manager, DryRun: dryRun}
 	if kind == types.ApplyYAMLPatchType {
-		r.Param("force", "true")
+		options.Force = new(true)
 	}
+	r := w.objects.Patch(kind).SpecificallyVersionedParams(options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Body(body)
 	return w.send(ctx, r, key, key.Name)
 }
 
 func (w *writer) create(ctx context.Context, step plan.Step, dryRun ...string) (*plan.Live, error) {
 	body, _ := json.Marshal(step.Object.Object) // it came from JSON
-	r := w.objects.Post()
-	for _, stage := range dryRun {
-		r.Param("dryRun", stage)
-	}
-	return w.send(ctx, r.Param("fieldManager", w.install).Body(body), step.Key)
+	options := &metav1.CreateOptions{FieldManager: w.install, DryRun: dryRun}
+	r := w.objects.Post().SpecificallyVersionedParams(options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Body(body)
+	return w.send(ctx, r, step.Key)
 }
 
 // try returns nil if the server would take the step's object as a new one.
