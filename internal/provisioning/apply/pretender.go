@@ -23,10 +23,10 @@ import (
 // A pretender is a writer that stores nothing. It predicts each write, and has a dry run correct that for many tenants at once.
 type pretender struct {
 	*writer
-	config  Config
-	listed  map[plan.Key]map[target]*plan.Live
-	answers map[string]outcome
-	err     error // of a read, without which the preview would be a guess
+	templates []manifest.Template
+	listed    map[plan.Key]map[target]*plan.Live
+	answers   map[string]outcome
+	err       error // of a read, without which the preview would be a guess
 
 	// These are of one tenant.
 	stored, halfway map[plan.Key]*plan.Live // before any step, and after one that another may follow
@@ -46,7 +46,7 @@ func (p *pretender) read(ctx context.Context, key plan.Key) (live *plan.Live, er
 	}
 	defer func() { p.err = cmp.Or(p.err, err) }()
 	k := p.inventory.Kind(key)
-	if k == nil || k.Resource().Namespaced && !slices.ContainsFunc(p.config.Install.Templates, func(t manifest.Template) bool { return t.Name == key.Name }) {
+	if k == nil || k.Resource().Namespaced && !slices.ContainsFunc(p.templates, func(t manifest.Template) bool { return t.Name == key.Name }) {
 		return p.writer.read(ctx, key)
 	}
 	group, at, query := key, target{p.tenant, key}, feed.Query{Resource: k.Resource(), Fields: fields.OneTermEqualSelector("metadata.name", key.Name).String()}
@@ -54,7 +54,7 @@ func (p *pretender) read(ctx context.Context, key plan.Key) (live *plan.Live, er
 		group.Name, at.tenant, query.Fields = "", "", ""
 	}
 	if p.listed[group] == nil {
-		all, err := feed.Collect(ctx, p.config.Server, query, k.Observe)
+		all, err := feed.Collect(ctx, p.server, query, k.Observe)
 		if err != nil {
 			return nil, err
 		}

@@ -20,7 +20,7 @@ func (s *Snapshot) Preview(ctx context.Context, only ...string) (results []Resul
 	if err := e.record.change(ctx, func(d *draft) { d.survey(pending, false) }); err != nil {
 		return nil, err
 	}
-	p := &pretender{config: s.server, listed: map[plan.Key]map[target]*plan.Live{}, answers: map[string]outcome{}}
+	p := &pretender{templates: e.record.install.Templates, listed: map[plan.Key]map[target]*plan.Live{}, answers: map[string]outcome{}}
 	for _, name := range s.namespaces(pending) {
 		if len(only) > 0 && !slices.Contains(only, name) {
 			continue

@@ -22,7 +22,6 @@ type Snapshot struct {
 	Unread  error // why the server will not show the record
 
 	engine   *Engine
-	server   Config
 	tenants  map[string]*metav1.PartialObjectMetadata // without metadata with a static list alone
 	paused   map[string]error
 	stored   *policy.Record
@@ -58,7 +57,7 @@ func Look(ctx context.Context, c Config, also ...schema.GroupVersionKind) (s *Sn
 		return nil, err
 	}
 	stored, r, err := s.engine.record.Read(ctx)
-	if s.server, s.stored, s.recorded = c, r, stored.UID != ""; err != nil {
+	if s.stored, s.recorded = r, stored.UID != ""; err != nil {
 		if s.Unread = fmt.Errorf("cannot read ConfigMap %s: %w", s.engine.record, err); !record.IsRefusal(err) {
 			return nil, s.Unread
 		}

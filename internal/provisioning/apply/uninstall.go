@@ -20,7 +20,7 @@ import (
 // Uninstall takes our marks off every object, or undoes all that we did. If no problem is left, it deletes the record and returns its name.
 func (s *Snapshot) Uninstall(ctx context.Context, deleteObjects bool) (results []Result, record string, err error) {
 	e := s.engine
-	if s.Unread != nil && len(s.server.Install.Templates) > 0 && !errors.Is(s.Unread, policy.ErrNotARecord) {
+	if s.Unread != nil && len(e.record.install.Templates) > 0 && !errors.Is(s.Unread, policy.ErrNotARecord) {
 		return nil, "", s.Unread
 	}
 	if err := s.checkStopped(ctx); err != nil {
@@ -28,7 +28,7 @@ func (s *Snapshot) Uninstall(ctx context.Context, deleteObjects bool) (results [
 	}
 	for _, k := range e.Inventory.Kinds() { // the views lack what was released
 		if state := k.State(0); state.Err == nil && !state.Patch {
-			kept, err := feed.Collect(ctx, s.server.Server, feed.Query{Resource: k.Resource(), Labels: manifest.KeptLabel + "=" + e.install}, k.Observe)
+			kept, err := feed.Collect(ctx, e.server, feed.Query{Resource: k.Resource(), Labels: manifest.KeptLabel + "=" + e.install}, k.Observe)
 			if k.Add(kept); err != nil {
 				return nil, "", err
 			}
