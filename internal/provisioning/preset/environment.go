@@ -3,6 +3,7 @@
 package preset
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,29 +25,24 @@ type Namespaces struct {
 
 // FromEnv reads the variables through getenv.
 func FromEnv(getenv func(string) string) (Namespaces, error) {
-	var n Namespaces
-	var first string
-	for _, v := range []struct {
-		variable string
-		target   *string
-	}{
-		{"FISSION_DEFAULT_NAMESPACE", &first},
-		{"FISSION_FUNCTION_NAMESPACE", &n.Function},
-		{"FISSION_BUILDER_NAMESPACE", &n.Builder},
-	} {
-		*v.target = strings.TrimSpace(getenv(v.variable))
-		if err := checkName(v.variable, *v.target); err != nil {
-			return Namespaces{}, err
-		}
-	}
 	const list = "FISSION_RESOURCE_NAMESPACES"
-	n.Static = appendNew(nil, first)
-	for name := range strings.SplitSeq(getenv(list), ",") {
+	var fault error // the first
+	checked := func(variable, name string) string {
 		name = strings.TrimSpace(name)
-		if err := checkName(list, name); err != nil {
-			return Namespaces{}, err
-		}
-		n.Static = appendNew(n.Static, name)
+		fault = cmp.Or(fault, checkName(variable, name))
+		return name
+	}
+	read := func(variable string) string { return checked(variable, getenv(variable)) }
+	n := Namespaces{
+		Static:   appendNew(nil, read("FISSION_DEFAULT_NAMESPACE")),
+		Function: read("FISSION_FUNCTION_NAMESPACE"),
+		Builder:  read("FISSION_BUILDER_NAMESPACE"),
+	}
+	for name := range strings.SplitSeq(getenv(list), ",") {
+		n.Static = appendNew(n.Static, checked(list, name))
+	}
+	if fault != nil {
+		return Namespaces{}, fault
 	}
 	if len(n.Static) == 0 {
 		n.Static = []string{metav1.NamespaceDefault}
