@@ -99,6 +99,7 @@ linters:
             - "${config-path}/statuspage/**"
           deny: *layers
           allow:
+            - github.com/tenantry/tenantry/compat/ctrlcache/internal
             - github.com/tenantry/tenantry/subscribers
             - github.com/tenantry/tenantry/internal/provisioning
             - github.com/tenantry/tenantry/internal/spelling

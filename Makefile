@@ -145,7 +145,7 @@ cluster-binaries:
 	@CGO_ENABLED=0 $(GO) run ./internal/localcluster/fetch
 
 # The flags that make each scenario small. These mostly wait, so three run at once, the longest first.
-SMOKE := startup churn outage admission events soak faults noisy kill onboard memory longlist cut sparse
+SMOKE := startup churn outage admission events soak faults noisy kill onboard memory operator-memory longlist cut sparse
 smoke.startup := --tenants 20 --others 20 --functions 1
 smoke.churn := --tenants 10 --others 10 --joins 10
 smoke.outage := --tenants 20 --down 3s --contenders tenantry,per-namespace/list
@@ -157,6 +157,7 @@ smoke.noisy := --tenants 20 --burst 40 --updates 400
 smoke.kill := --tenants 20 --others 10 --kills 5 --daemon bin/tenantry
 smoke.onboard := --tenants 20 --concurrency 8
 smoke.memory := --tenants 10
+smoke.operator-memory := --tenants 20 --rest 0s
 smoke.longlist := --tenants 5
 smoke.cut := --tenants 5 --contenders tenantry
 smoke.sparse := --tenants 5 --others 495

@@ -20,6 +20,8 @@ import (
 	"github.com/tenantry/tenantry/internal/metrics"
 	"github.com/tenantry/tenantry/internal/namespaces/conditions"
 	"github.com/tenantry/tenantry/internal/namespaces/discovery"
+	"github.com/tenantry/tenantry/internal/namespaces/mirror"
+	"github.com/tenantry/tenantry/internal/namespaces/receipts"
 	"github.com/tenantry/tenantry/leak"
 	"github.com/tenantry/tenantry/resync"
 	"github.com/tenantry/tenantry/shard"
@@ -43,6 +45,8 @@ type Manager struct {
 	ledger      *leak.Ledger
 	sources     *informers.Env
 	discovery   *discovery.Discovery
+	receipts    *receipts.Keeper
+	mirror      *mirror.Mirror     // nil unless an adapter watches the tenants of all replicas
 	coordinator *lease.Coordinator // nil without Coordination
 
 	// Run closes these in order: the tenants found at start are known, this process has
@@ -79,22 +83,27 @@ func New(config *rest.Config, options Options) (*Manager, error) {
 	}
 	m.feeds = &feed.Env{Client: client, Gate: resync.NewGate(o.MaxLoads), Budget: dispatch.NewBudget(), Metrics: series, Log: o.Logger}
 	var writer *conditions.Writer // nil without Conditions
-	m.table = shard.NewTable(shard.Config{
+	tableConfig := shard.Config{
 		Shards: o.Shards, Workers: o.Workers, Resync: o.Resync, DrainTimeout: o.DrainTimeout, Budget: m.feeds.Budget, Metrics: series, Log: o.Logger,
 		Changed: func(namespace string) {
 			if writer != nil {
 				writer.Changed(namespace)
 			}
 		},
-	})
+	}
+	m.table = shard.NewTable(tableConfig)
 	m.parts = lifecycle.NewParts(m.table)
 	m.discovery = discovery.New(m.feeds, m.table, o.Selector, selector, o.Namespaces)
-	m.sources = &informers.Env{
-		Scheme: o.Scheme, Shards: o.Shards, Workers: o.Workers, Feeds: m.feeds, Table: m.table, Parts: m.parts,
-		Services: m.services, Ledger: m.ledger, Discovered: m.discovered, Assigned: m.assigned,
-	}
+	m.sources = m.newSources(m.table, m.parts, m.assigned)
+	m.receipts = receipts.New(receipts.Config{
+		Owner: options.receiptOwner(), Namespace: o.receiptNamespace,
+		Feeds: m.feeds, Table: m.table, Parts: m.parts, Services: m.services, Discovery: m.discovery,
+	})
 	silent := &atomic.Bool{}
-	m.pieces = extend.New(m.sources, m.discovery, m.table, silent, options.Name != "")
+	m.pieces = extend.New(extend.Contents{
+		Sources: m.sources, Discovery: m.discovery, Receipts: m.receipts, Silent: silent, Named: options.Name != "",
+		Mirror: func() (*informers.Env, error) { return m.addMirror(tableConfig) },
+	})
 	if c := o.Coordination; c != nil {
 		m.coordinator = lease.New(lease.Config{
 			Name: o.Name, Namespace: c.Namespace, Identity: c.Identity, Shards: o.Shards, Duration: c.LeaseDuration,
@@ -121,6 +130,28 @@ func New(config *rest.Config, options Options) (*Manager, error) {
 		}
 	}
 	return m, nil
+}
+
+func (m *Manager) newSources(table *shard.Table, parts *lifecycle.Parts, assigned <-chan struct{}) *informers.Env {
+	return &informers.Env{
+		Scheme: m.options.Scheme, Shards: m.options.Shards, Workers: m.options.Workers, Feeds: m.feeds, Table: table, Parts: parts,
+		Services: m.services, Ledger: m.ledger, Discovered: m.discovered, Assigned: assigned,
+	}
+}
+
+func (m *Manager) addMirror(config shard.Config) (*informers.Env, error) {
+	m.mirror = mirror.New(config)
+	m.discovery.AlsoTell(m.mirror.Table)
+	m.ledger.Open(m.mirror.Table.Entries)
+	return m.newSources(m.mirror.Table, m.mirror.Parts, m.discovered), m.parts.Add(m.mirror.Bridge())
+}
+
+// tables are the mirror's, if there is one, and the Manager's own.
+func (m *Manager) tables() []*shard.Table {
+	if m.mirror == nil {
+		return []*shard.Table{m.table}
+	}
+	return []*shard.Table{m.mirror.Table, m.table}
 }
 
 // Options returns the options that New was given, with their defaults and the present Selector. A

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/labels"
@@ -15,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/tenantry/tenantry/internal/kube/client"
 	"github.com/tenantry/tenantry/internal/namespaces/discovery"
 )
 
@@ -57,6 +60,9 @@ type Options struct {
 	// Coordination spreads the shards over replicas. Without it, this process owns
 	// them all.
 	Coordination *Coordination
+	// ReceiptNamespace holds the Leases of subscribers with SureRemove. Default: that of
+	// Coordination, or else the Pod's own, or else "default".
+	ReceiptNamespace string
 	// Scheme maps Go types to kinds. Default: client-go's, with the built-in kinds.
 	Scheme *runtime.Scheme
 	// Logger receives structured logs. Default: none.
@@ -131,10 +137,27 @@ func (o Options) validate() (selector labels.Selector, err error) {
 	check(o.MaxLoads > 0, "Options.MaxLoads is %d; use 1 or more", o.MaxLoads)
 	check(o.Resync >= minResync, "Options.Resync is %s; use %s or more", o.Resync, minResync)
 	check(o.DrainTimeout > 0, "Options.DrainTimeout is %s; use a positive duration", o.DrainTimeout)
+	if o.ReceiptNamespace != "" {
+		checkName("ReceiptNamespace", o.ReceiptNamespace)
+	}
 	if c := o.Coordination; c != nil {
 		checkName("Coordination.Namespace", c.Namespace)
 		check(c.LeaseDuration >= time.Second && c.LeaseDuration%time.Second == 0,
 			"Options.Coordination.LeaseDuration is %s; use whole seconds, 1 or more", c.LeaseDuration)
 	}
 	return selector, errors.Join(problems...)
+}
+
+// receiptOwner comes before the defaults. Two components that have no Name must not
+// take each other's tenants for their own that have left.
+func (o Options) receiptOwner() string {
+	choice := strings.Join(append(slices.Sorted(slices.Values(o.Namespaces)), strings.TrimSpace(o.Selector)), " ")
+	return cmp.Or(o.Name, discovery.DefaultName+"-"+strconv.FormatUint(xxhash.Sum64String(choice), 36))
+}
+
+func (o Options) receiptNamespace() string {
+	if named := cmp.Or(o.ReceiptNamespace, cmp.Or(o.Coordination, &Coordination{}).Namespace); named != "" {
+		return named
+	}
+	return client.OwnNamespace()
 }

@@ -29,12 +29,17 @@ func (m *Manager) Run(ctx context.Context) error {
 	life, end := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), m.options.Logger))
 	defer end()
 	services := m.services.Start(life)
-	m.table.Start(life)
+	for _, table := range m.tables() {
+		table.Start(life)
+	}
 
 	coordinating := dispatch.NewGroup()
 	err := m.serve(ctx, coordinating)
 
 	m.parts.End()
+	if m.mirror != nil {
+		m.mirror.Parts.End()
+	}
 	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), m.options.DrainTimeout)
 	defer cancel()
 	drained := m.drain(time.Now().Add(m.options.drainTime()))
@@ -47,7 +52,9 @@ func (m *Manager) Run(ctx context.Context) error {
 	end()
 	m.feeds.Client.Close()
 	finished := services.Wait(limit)
-	finished = m.table.Wait(limit) && finished
+	for _, table := range m.tables() {
+		finished = table.Wait(limit) && finished
+	}
 	if drained && !finished {
 		overstayed = m.overstayed()
 	}
@@ -61,6 +68,9 @@ func (m *Manager) serve(ctx context.Context, coordinating *dispatch.Group) error
 	}
 	if err := m.discovery.Start(ctx, m.services); err != nil || ctx.Err() != nil {
 		return err
+	}
+	for index := 0; m.mirror != nil && index < m.options.Shards; index++ {
+		m.mirror.Parts.Take(index, 0)
 	}
 	failed := make(chan error, 1)
 	if m.coordinator == nil {
@@ -88,9 +98,11 @@ func (m *Manager) serve(ctx context.Context, coordinating *dispatch.Group) error
 
 // drain stops every tenant, and reports whether that was done by the deadline.
 func (m *Manager) drain(deadline time.Time) bool {
-	shards := make([]<-chan struct{}, m.options.Shards)
-	for index := range shards {
-		shards[index] = m.table.Release(index, Shutdown, deadline)
+	var shards []<-chan struct{}
+	for _, table := range m.tables() {
+		for index := range m.options.Shards {
+			shards = append(shards, table.Release(index, Shutdown, deadline))
+		}
 	}
 	timer := time.NewTimer(time.Until(deadline))
 	defer timer.Stop()

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tenantry/tenantry/internal/namespaces/receipts"
 	"github.com/tenantry/tenantry/internal/part"
 )
 
@@ -37,6 +38,10 @@ type Subscriber struct {
 	// AlwaysRemove calls Remove even if the tenant left before Add was tried, for a
 	// subscriber that cleans up what an earlier process made.
 	AlwaysRemove bool
+	// SureRemove has Remove called also for a tenant that left while no process served it. That stores
+	// a Lease for each tenant in Options.ReceiptNamespace, and needs the rights to get, list, watch,
+	// create and delete Leases there. Remove may then be called more than once, and by another process than Add.
+	SureRemove bool
 	// Annotations names those of a Namespace whose change also causes a Resync, or has [AnyAnnotation].
 	Annotations []string
 	// Acquired is called each time this process takes a shard, before any call for that
@@ -129,6 +134,9 @@ func (m *Manager) Subscribe(s Subscriber) error {
 	}
 	if s.BeforeCaches {
 		p.Stage = part.Grant
+	}
+	if s.SureRemove {
+		return m.receipts.Subscribe(*p, receipts.Terms{})
 	}
 	return m.parts.Add(p)
 }

@@ -36,9 +36,8 @@ type WatchOptions struct {
 	LabelSelector string
 	FieldSelector string
 	Scope         Scope
-	// Packed keeps objects as compressed wire bytes, and only the latest thousand or so
-	// that were read decoded as well. It trades the time of other reads for memory. What it
-	// returns is still shared and read-only. The bytes are those from before a Transform.
+	// Packed bounds the objects that stay decoded to the latest thousand or so that were read. Without
+	// it, objects are kept compressed too, and each stays decoded for as long as it is in use.
 	Packed bool
 	// GVK is the kind of unstructured and metadata-only objects, and of Go types
 	// that are not in the Scheme.
@@ -46,7 +45,7 @@ type WatchOptions struct {
 	// KeepManagedFields keeps metadata.managedFields, which is otherwise dropped.
 	KeepManagedFields bool
 	// Transform changes each object in place before it is cached, say to drop
-	// fields. A view with a Transform has watches of its own.
+	// fields. It runs once for each version. A view with a Transform has watches of its own.
 	Transform func(Object) error
 }
 

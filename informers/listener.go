@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenantry/tenantry/informers/internal/deliver"
+	"github.com/tenantry/tenantry/informers/internal/store"
 	"github.com/tenantry/tenantry/internal/lifecycle"
 )
 
@@ -78,7 +79,10 @@ func (i *informer[T]) AddEventHandlerWithOptions(handler cache.ResourceEventHand
 // deliver never sends a DeletedFinalStateUnknown: the last known object is
 // always at hand, and many handlers panic on the wrapper.
 func (i *informer[T]) deliver(handler cache.ResourceEventHandler, d deliver.Delta[T]) (hidden bool) {
-	old, now := i.reader.ShowChange(d.Old, d.Now, d.Shared)
+	if d.Old != nil && d.Old != d.Now && !d.Deleted {
+		d.Use = store.Read // an object that keeps changing is soon asked for again, as the old one
+	}
+	old, now := i.reader.ShowChange(d.Old, d.Now, d.Use)
 	switch {
 	case old == nil && (d.Deleted || now == nil):
 	case old == nil:

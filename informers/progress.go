@@ -56,6 +56,25 @@ func (v *View[T]) Trouble(namespace string) (trouble error) {
 	return trouble
 }
 
+// Whole reports whether a list of all namespaces has every object of one. If not, cause is nil while it is merely loading.
+func (v *View[T]) Whole(namespace string) (whole bool, cause error) {
+	b := v.source.store.Find(namespace)
+	if b == nil {
+		return false, nil
+	}
+	synced, cause := b.Trouble()
+	if synced {
+		cause = b.Unreadable()
+	}
+	return synced && cause == nil, cause
+}
+
+// Has reports whether an object is cached, without decoding it.
+func (v *View[T]) Has(namespace, name string) bool {
+	it, _ := v.source.store.Get(namespace, name)
+	return it != nil
+}
+
 // OnSharedFailure has handler told of each failed load or watch that all tenants depend on,
 // until the view closes.
 func (v *View[T]) OnSharedFailure(handler func(error)) {

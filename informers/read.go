@@ -1,7 +1,6 @@
 package informers
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -25,7 +24,7 @@ func (v *View[T]) Get(namespace, name string) (T, error) {
 	if it == nil || err != nil {
 		return none, v.miss(namespace, name, err)
 	}
-	object, shown, err := v.reader.Typed(it, true)
+	object, shown, err := v.reader.Typed(it, store.Read)
 	if !shown {
 		return none, v.miss(namespace, name, err)
 	}
@@ -107,7 +106,7 @@ func (v *View[T]) ByIndex(namespace, index, value string) ([]T, error) {
 	})
 }
 
-// Captured is one version of an object, which is not decoded yet if it is packed.
+// Captured is one version of an object, which need not be decoded yet.
 type Captured[T Object] struct {
 	Namespace, Name string
 	// Object reports false for an object that a narrowed view does not show.
@@ -118,7 +117,7 @@ type Captured[T Object] struct {
 func (v *View[T]) Capture(namespace string) (all []Captured[T], err error) {
 	err = v.each(namespace, (*bucket[T]).Items, func(b *bucket[T], items []store.Named[T]) error {
 		for _, n := range items {
-			all = append(all, Captured[T]{b.Name(), n.Name, func() (T, bool, error) { return v.reader.Typed(n.Item, true) }})
+			all = append(all, Captured[T]{b.Name(), n.Name, func() (T, bool, error) { return v.reader.Typed(n.Item, store.Read) }})
 		}
 		return nil
 	})
@@ -133,7 +132,7 @@ func (v *View[T]) collect(namespace string, pick picker[T]) ([]T, error) {
 	err := v.each(namespace, pick, func(_ *bucket[T], items []store.Named[T]) error {
 		objects = slices.Grow(objects, len(items))
 		for _, n := range items {
-			object, shown, err := v.reader.Typed(n.Item, true)
+			object, shown, err := v.reader.Typed(n.Item, store.Read)
 			if err != nil {
 				return err
 			}
@@ -166,7 +165,6 @@ func (v *View[T]) each(namespace string, pick picker[T], visit func(*bucket[T], 
 		case err != nil && b.Name() == namespace: // one tenant's bad object does not spoil a list of all
 			return err
 		}
-		slices.SortFunc(items, func(a, b store.Named[T]) int { return cmp.Compare(a.Name, b.Name) })
 		if err := visit(b, items); err != nil {
 			return err
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"time"
 
 	"github.com/tenantry/tenantry/informers/internal/deliver"
 	"github.com/tenantry/tenantry/informers/internal/receive"
@@ -122,8 +123,19 @@ func (s *source[T]) release() {
 func (s *source[T]) run(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	s.env.Services.Go(func(context.Context) {
-		await(ctx, s.closed)
-		cancel()
+		defer cancel()
+		cooling := time.NewTicker(store.Period)
+		defer cooling.Stop()
+		for {
+			select {
+			case <-cooling.C:
+				s.store.Cool()
+			case <-s.closed:
+				return
+			case <-ctx.Done():
+				return
+			}
+		}
 	})
 	s.env.Services.Go(func(context.Context) {
 		if await(ctx, s.env.Assigned) && await(ctx, s.receiver.Served()) && s.env.Table.Await(ctx, s.cachePart) {

@@ -64,7 +64,7 @@ func (v *View[T]) Handle(name string, handle func(ctx context.Context, t part.Te
 	}
 	h := deliver.Handler[T]{Name: name, Timeout: part.DefaultTimeout}
 	h.Deliver = func(ctx context.Context, d deliver.Delta[T]) (bool, error) {
-		object, shown, err := v.reader.Typed(d.Now, d.Shared)
+		object, shown, err := v.reader.Typed(d.Now, d.Use)
 		if err != nil {
 			return false, err
 		}
@@ -72,7 +72,7 @@ func (v *View[T]) Handle(name string, handle func(ctx context.Context, t part.Te
 			return false, handle(ctx, d.Tenant(), object, d.Deleted)
 		}
 		// To a narrowed view, an object that stops matching is deleted.
-		old, wasShown, err := v.reader.Typed(d.Old, d.Shared)
+		old, wasShown, err := v.reader.Typed(d.Old, d.Use)
 		if !wasShown {
 			return false, err
 		}

@@ -37,7 +37,7 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		newNoisyCommand(),
 		newKillCommand(),
 		newSparseCommand(),
-		newOperatorCommand(),
+		newOperatorCommand(), newOperatorMemoryCommand(),
 		newOnboardCommand(),
 		newAdmissionCommand(),
 		newMemoryCommand(),

@@ -88,7 +88,7 @@ func (r *operatorRun) run(ctx context.Context) error {
 	results.Add("three replicas", shared)
 	results.Print(&r.sheet,
 		report.Column[operatorFigures]{Title: "Reconciles\na second", Of: func(f operatorFigures) float64 { return f.perSecond }},
-		report.Column[operatorFigures]{Title: "Objects in the\nfullest cache", Of: func(f operatorFigures) float64 { return f.cached }},
+		report.Column[operatorFigures]{Title: "Objects that the\nbusiest serves", Of: func(f operatorFigures) float64 { return f.cached }},
 		report.Column[operatorFigures]{Title: "p99 wait beside\nthe flood, ms", Of: func(f operatorFigures) float64 { return f.p99.Seconds() * 1000 }},
 	)
 	overlaps, handOvers := r.world.Overlaps()
@@ -98,7 +98,7 @@ func (r *operatorRun) run(ctx context.Context) error {
 	}
 	return r.sheet.Judge([]report.Target{
 		{Name: "reconciles a second of the stock manager against three replicas", Value: stock.perSecond / shared.perSecond, Max: 1 / 2.5, Cost: true},
-		{Name: "cached objects of the fullest replica against the stock manager", Value: shared.cached / stock.cached, Max: 0.45, Cost: true},
+		{Name: "objects that the busiest replica serves, against the stock manager", Value: shared.cached / stock.cached, Max: 0.45, Cost: true},
 		{Name: "other tenants' p99 wait beside the flood, against the stock queue", Value: shared.p99.Seconds() / stock.p99.Seconds(), Max: 0.05, Cost: true},
 		{Name: "reconciles of one tenant that overlap on different replicas", Value: overlaps},
 		{Name: "Sites whose last change was not reconciled", Value: float64(unreconciled)},

@@ -63,9 +63,6 @@ func (s *startupScenario) run(ctx context.Context, a *arena) error {
 			startEntry{startEveryone, contender.TenantryCluster, a.fixture.Everyone()},
 			startEntry{startFewer, contender.TenantryCluster, a.fixture.Tenth})
 	}
-	if slices.Contains(a.selected, contender.PackedCluster) {
-		entries = append(entries, startEntry{startPackedEveryone, contender.PackedCluster, a.fixture.Everyone()})
-	}
 
 	// The contenders take turns, so that a slow spell of the machine does not fall on one alone.
 	var results report.Results[start]
@@ -148,9 +145,8 @@ func measureStart(ctx context.Context, a *arena, process *contender.Process, ten
 
 // The rows in which Tenantry has other tenants than the load's.
 const (
-	startFewer          = string(contender.TenantryCluster) + ", a tenth of the tenants"
-	startEveryone       = string(contender.TenantryCluster) + ", all are tenants"
-	startPackedEveryone = string(contender.PackedCluster) + ", all are tenants"
+	startFewer    = string(contender.TenantryCluster) + ", a tenth of the tenants"
+	startEveryone = string(contender.TenantryCluster) + ", all are tenants"
 )
 
 func startupTargets(results *report.Results[start]) (targets []report.Target) {
@@ -160,11 +156,9 @@ func startupTargets(results *report.Results[start]) (targets []report.Target) {
 		against peer
 		limits  [4]float64
 	}{
-		{cluster, clusterWideAtStart, [4]float64{0.55, 0.55, 0.65, 1}},
-		{startEveryone, clusterWideAtStart, [4]float64{1, 1, 0.9, 1}},
-		{string(contender.PackedCluster), clusterWideAtStart, [4]float64{0.15, 0.3, 0.6, 1}},
-		{namespaced, eitherPerNamespace, [4]float64{0.6, 0.75, 0.7, 0.5}},
-		{string(contender.PackedNamespaced), eitherPerNamespace, [4]float64{0.35, 0.5, 0.7, 0.5}},
+		{cluster, clusterWideAtStart, [4]float64{0.15, 0.3, 0.6, 1}},
+		{startEveryone, clusterWideAtStart, [4]float64{0.25, 0.45, 0.9, 1}},
+		{namespaced, eitherPerNamespace, [4]float64{0.35, 0.5, 0.7, 0.5}},
 	} {
 		for i, column := range []startColumn{liveMemory, peakRSS, clientCPU, syncTime} {
 			targets = append(targets, results.Ratio(t.row, column, t.limits[i], t.against.name, t.against.rows...))
@@ -172,7 +166,6 @@ func startupTargets(results *report.Results[start]) (targets []report.Target) {
 	}
 	idle := results.Median(cluster, goroutines)
 	return slices.Concat(targets, []report.Target{
-		results.Ratio(startPackedEveryone, liveMemory, 0.25, clusterWideAtStart.name, clusterWideAtStart.rows...),
 		{Name: cluster + ": idle goroutines", Value: idle, Max: 80},
 		{Name: cluster + ": goroutines added by ten times the tenants", Value: idle - results.Median(startFewer, goroutines), Max: 0},
 		results.Ratio(namespaced, goroutines, 0.45, eitherPerNamespace.name, eitherPerNamespace.rows...),

@@ -64,6 +64,8 @@ func (s *shard) apply(m *member, st step, now time.Time) {
 	p := st.part
 	switch st.op {
 	case opNone:
+	case opDepart:
+		m.leave(*m.farewell)
 	case opEnter:
 		s.enter(m, st.phase, now)
 	case opResyncAll:

@@ -34,7 +34,8 @@ type member struct {
 	joined   time.Time
 	resyncAt time.Time
 	parts    []*partState
-	exit     *exit // nil until it must leave; never nil again
+	farewell *part.Reason // set if it is here only to leave
+	exit     *exit        // nil until it must leave; never nil again
 }
 
 // exit is how a membership ends.

@@ -12,6 +12,7 @@ type op uint8
 
 const (
 	opNone       op = iota
+	opDepart        // a farewell begins to leave
 	opEnter         // change phase
 	opResyncAll     // the tenant's turn in the resync period has come
 	opReserve       // announce the tenant to a resource
@@ -33,6 +34,9 @@ type step struct {
 // nothing and does no I/O. The shard applies the steps and asks again, until
 // there are none.
 func next(steps []step, m *member, now time.Time) []step {
+	if mayDepart(m) {
+		return append(steps, step{op: opDepart})
+	}
 	if phase := nextPhase(m); phase != m.phase {
 		return append(steps, step{op: opEnter, phase: phase})
 	}

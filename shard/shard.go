@@ -60,6 +60,8 @@ func (s *shard) want(ns *Namespace) {
 	case m == nil:
 		s.admit(ns)
 		return
+	case m.farewell != nil && m.exit == nil:
+		m.leave(part.Moved) // it is back before any Stop, and makes way for a whole membership
 	case m.ns.Missing && m.exit == nil:
 		m.ns = ns
 	case m.ns.UID != ns.UID:
@@ -222,7 +224,7 @@ func (s *shard) addPart(spec *partSpec) {
 	defer s.mu.Unlock()
 	s.specs = append(s.specs, spec)
 	for name, m := range s.members {
-		if m.exit == nil {
+		if m.exit == nil && m.farewell == nil {
 			m.add(spec)
 			s.loop.Wake(name)
 		}

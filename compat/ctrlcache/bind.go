@@ -4,19 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-
-	"github.com/tenantry/tenantry/internal/lifecycle"
 )
 
 // A BindOption is an option of [Bind].
@@ -43,9 +34,7 @@ func Bind(mgr manager.Manager, r reconcile.Reconciler, options ...BindOption) re
 		err = failAtStart(mgr, err)
 		return reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) { return reconcile.Result{}, err })
 	}
-	c.tenancy.mu.Lock()
-	defer c.tenancy.mu.Unlock()
-	c.tenancy.binds++
+	c.tenancy.update(func() { c.tenancy.binds++ })
 	return &bound{c.tenancy, Reconciler(r)}
 }
 
@@ -70,10 +59,8 @@ type bound struct {
 func (b *bound) Reconcile(parent context.Context, request reconcile.Request) (reconcile.Result, error) {
 	t, namespace := b.tenancy, request.Namespace
 	owned, release, ok := t.manager.Hold(placeOf(request))
-	if !ok && t.shared {
-		return reconcile.Result{}, nil // its owner has the request too
-	} else if !ok {
-		return requeueSoon(), nil
+	if !ok {
+		return requeueSoon(), nil // the queue sees to it that the owner has the request
 	}
 	defer release()
 	ctx, cancel := context.WithCancel(parent)
@@ -96,62 +83,8 @@ func (b *bound) Reconcile(parent context.Context, request reconcile.Request) (re
 	switch {
 	case ctx.Err() == nil || parent.Err() != nil:
 		return result, err
-	case t.deleted(namespace):
-		return reconcile.Result{RequeueAfter: time.Millisecond}, nil // it may have been cleaning up
+	case t.deleted(namespace), t.seesAll:
+		return reconcile.Result{RequeueAfter: time.Millisecond}, nil // it may have been cleaning up, or be known only here
 	}
 	return reconcile.Result{}, nil // whoever serves the tenant next reconciles all of it
-}
-
-// LastCall has Bind call last for each object of a kind when its tenant is deselected, after the
-// tenant's last Reconcile. Use it to take the operator's finalizers off, which nobody would do
-// afterwards. example is an empty object of a kind that the controller watches.
-//
-// The tenant does not leave until every call has succeeded, so last must be idempotent. It is
-// not called for a tenant that is deselected while no replica serves it.
-func LastCall[T client.Object](example T, last func(context.Context, T) error) BindOption {
-	return func(mgr manager.Manager, t *tenancy) error {
-		empty, err := listOf(example, mgr.GetScheme())
-		if err != nil || last == nil {
-			return fmt.Errorf("ctrlcache: LastCall needs a function, and a kind that is in the scheme: %w", cmp.Or(err, errors.New("the function is nil")))
-		}
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.lastCalls = append(t.lastCalls, func(ctx context.Context, namespace string) error {
-			if !t.shared && !lifecycle.Closed(mgr.Elected()) {
-				return nil // a standby leaves it to the leader
-			}
-			list, _ := empty.DeepCopyObject().(client.ObjectList)
-			if err := mgr.GetCache().List(ctx, list, client.InNamespace(namespace)); err != nil {
-				return err
-			}
-			var failures []error
-			err := meta.EachListItem(list, func(item runtime.Object) error {
-				object, _ := item.(T)
-				if err := last(ctx, object); client.IgnoreNotFound(err) != nil {
-					failures = append(failures, fmt.Errorf("the last call for %s failed: %w", object.GetName(), err))
-				}
-				return ctx.Err()
-			})
-			return errors.Join(err, errors.Join(failures[:min(len(failures), 3)]...))
-		})
-		return nil
-	}
-}
-
-func listOf(example client.Object, scheme *runtime.Scheme) (list runtime.Object, err error) {
-	gvk, err := apiutil.GVKForObject(example, scheme)
-	if err != nil {
-		return nil, err
-	}
-	gvk.Kind += "List"
-	switch example.(type) {
-	case *unstructured.Unstructured:
-		list = &unstructured.UnstructuredList{}
-	case *metav1.PartialObjectMetadata:
-		list = &metav1.PartialObjectMetadataList{}
-	default:
-		return scheme.New(gvk)
-	}
-	list.GetObjectKind().SetGroupVersionKind(gvk)
-	return list, nil
 }

@@ -12,8 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -192,7 +190,7 @@ func TestEveryObjectOfADeletedTenantIsCleanedUp(t *testing.T) {
 
 func TestLeavingEndsTheReconcileDropsTheQueueAndMakesTheLastCalls(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, "configmaps")
+	f := newFixture(t, "configmaps") // with no right to Leases, which holds nothing up
 	names := f.tenants.Create(t, 2)
 	leaver, stayer := names[0], names[1]
 	for i := range 5 {
@@ -237,21 +235,4 @@ func TestLeavingEndsTheReconcileDropsTheQueueAndMakesTheLastCalls(t *testing.T) 
 	}
 	clustertest.EventuallyEqual(t, 5, func() int { return reconciles.of(stayer) })
 	assert.Equal(t, 1, reconciles.of(leaver))
-}
-
-func TestTheQueueTakesTenantsInTurn(t *testing.T) {
-	t.Parallel()
-	mgr := newFixture(t).manager()
-	queue := ctrlcache.ControllerOptions(mgr).NewQueue("", workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())
-	defer queue.ShutDown()
-	for i, namespace := range []string{"a", "a", "a", "a", "b", "c", "b"} {
-		queue.Add(ctrl.Request{NamespacedName: types.NamespacedName{Namespace: namespace, Name: fmt.Sprint(i)}})
-	}
-	var order []string
-	for queue.Len() > 0 {
-		request, _ := queue.Get()
-		order = append(order, request.Namespace+request.Name)
-		queue.Done(request)
-	}
-	assert.Equal(t, []string{"a0", "b4", "c5", "a1", "b6", "a2", "a3"}, order)
 }

@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -32,9 +33,11 @@ import (
 // Every field of cache.Options is accepted. DefaultNamespaces narrows the tenants, and names
 // them if options has neither a Selector nor Namespaces. A kind with ByObject.Namespaces is served
 // in the namespaces named there, whether or not they are tenants.
-func New(options tenantry.Options) cache.NewCacheFunc {
+//
+// With Coordination every replica caches every tenant, and only the work is divided, unless [OwnTenantsOnly] is given.
+func New(options tenantry.Options, more ...Option) cache.NewCacheFunc {
 	return func(config *rest.Config, cacheOptions cache.Options) (cache.Cache, error) {
-		c, err := newCache(config, options, cacheOptions)
+		c, err := newCache(config, options, cacheOptions, options.Coordination != nil && !slices.Contains(more, OwnTenantsOnly))
 		if err != nil {
 			return nil, err
 		}
@@ -65,8 +68,8 @@ func unwrap(c cache.Cache) (*tenantCache, error) {
 
 type tenantCache struct {
 	manager *tenantry.Manager
-	env     *informers.Env
-	options cache.Options // with Scheme, Mapper and HTTPClient set
+	env     *informers.Env // of the tenants that are cached
+	options cache.Options  // with Scheme, Mapper and HTTPClient set
 	layout  *layout
 	packed  map[schema.GroupVersionKind]bool // never changed once the cache is in use
 	gate    *gate
@@ -80,7 +83,10 @@ type tenantCache struct {
 	failure error // of the Manager's Run; set before stopped closes
 }
 
-func newCache(config *rest.Config, options tenantry.Options, o cache.Options) (*tenantCache, error) {
+func newCache(config *rest.Config, options tenantry.Options, o cache.Options, seesAll bool) (*tenantCache, error) {
+	if _, err := controllerPackage(); err != nil {
+		return nil, err
+	}
 	if config == nil {
 		return nil, errors.New("ctrlcache: the rest.Config is nil")
 	}
@@ -98,6 +104,11 @@ func newCache(config *rest.Config, options tenantry.Options, o cache.Options) (*
 		return nil, err
 	}
 	c := &tenantCache{manager: manager, env: extend.Sources(manager), options: o, packed: map[schema.GroupVersionKind]bool{}, stopped: make(chan struct{})}
+	if seesAll {
+		if c.env, err = extend.AllSources(manager); err != nil {
+			return nil, err
+		}
+	}
 	// The stock cache has a limiter for each kind and namespace, so QPS hardly slows its loads.
 	c.env.Feeds.Client.ExemptLists()
 	if err := connect(&c.options, manager.RESTConfig()); err != nil {
@@ -110,10 +121,10 @@ func newCache(config *rest.Config, options tenantry.Options, o cache.Options) (*
 	if c.layout, err = newLayout(o, choosesTenants(options)); err != nil {
 		return nil, err
 	}
-	if c.tenancy, err = newTenancy(manager, c); err != nil {
+	if c.tenancy, err = newTenancy(manager, c, seesAll); err != nil {
 		return nil, err
 	}
-	c.gate, err = newGate(c.env)
+	c.gate, err = newGate(c.env, c.tenancy)
 	return c, err
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"reflect"
 	"slices"
 	"strconv"
 
@@ -16,11 +15,10 @@ import (
 	"github.com/tenantry/tenantry/informers"
 )
 
-const consistencyPackage = "sigs.k8s.io/controller-runtime/pkg/client/internal/consistencyhandler"
-
-// noteClaims wraps the handler of a client with EnableReadYourWritesConsistency, and no other.
+// noteClaims wraps the handler of a client with EnableReadYourWritesConsistency. That is any
+// of controller-runtime's own but a controller's, so that it is found wherever it moves.
 func (k *kind) noteClaims(handler toolscache.ResourceEventHandler) toolscache.ResourceEventHandler {
-	if t := reflect.TypeOf(handler); t != nil && t.Kind() == reflect.Pointer && t.Elem().PkgPath() == consistencyPackage {
+	if isStock(handler) && !isControllers(handler) {
 		return claiming{handler, k}
 	}
 	return handler
@@ -68,12 +66,12 @@ type caughtUp struct {
 	cache   *tenantCache
 	kind    *kind
 	piece   *piece
-	version uint64
+	version uint64 // or zero, to ask in any case
 }
 
 func (u caughtUp) behind(namespace string) bool {
 	reached := u.piece.view.Reached(namespace)
-	return reached != 0 && reached < u.version // at zero, the view has the error to give
+	return u.version == 0 || reached != 0 && reached < u.version // at zero, the view has the error to give
 }
 
 func (u caughtUp) Get(namespace, name string) (client.Object, error) {

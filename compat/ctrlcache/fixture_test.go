@@ -3,11 +3,14 @@ package ctrlcache_test
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
 	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -26,6 +29,9 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	if settings := os.Getenv(operatorVariable); settings != "" {
+		runOperator(settings)
+	}
 	ctrl.SetLogger(logr.Discard())
 	clustertest.Main(m)
 }
@@ -40,6 +46,7 @@ type fixture struct {
 	config   *rest.Config
 	faults   faults.Injector
 	requests apirecord.Recorder
+	log      journal
 }
 
 // newFixture has a user who may read Namespaces and the given core resources everywhere.
@@ -57,7 +64,7 @@ func newFixture(t *testing.T, resources ...string) *fixture {
 }
 
 func (f *fixture) newCacheFunc() cache.NewCacheFunc {
-	return ctrlcache.New(tenantry.Options{Selector: f.tenants.Selector})
+	return ctrlcache.New(tenantry.Options{Selector: f.tenants.Selector, Logger: f.log.logger()})
 }
 
 func (f *fixture) cache(options cache.Options) cache.Cache {
@@ -160,4 +167,24 @@ func (f *fixture) awaitGet(c client.Reader, namespace, name string, want error) 
 
 func byData(key string) client.IndexerFunc {
 	return func(o client.Object) []string { return []string{o.(*corev1.ConfigMap).Data[key]} }
+}
+
+// A journal keeps what is logged.
+type journal struct {
+	mu    sync.Mutex
+	lines []string
+}
+
+func (j *journal) logger() logr.Logger {
+	return funcr.New(func(_, line string) {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.lines = append(j.lines, line)
+	}, funcr.Options{})
+}
+
+func (j *journal) has(text string) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.ContainsFunc(j.lines, func(line string) bool { return strings.Contains(line, text) })
 }

@@ -168,10 +168,11 @@ func (i *informer) AddEventHandlerWithResyncPeriod(handler toolscache.ResourceEv
 
 func (i *informer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHandler, options toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
 	if i.kind.follows {
-		if err := i.cache.tenancy.checkHandler(i.kind.gvk.Kind, handler); err != nil {
-			return nil, err
-		}
 		handler = i.kind.noteClaims(handler)
+	}
+	handler, err := i.cache.tenancy.admit(i.kind, i.piece, handler)
+	if err != nil {
+		return nil, err
 	}
 	switch p := i.piece; {
 	case p.stock && p.follows:

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -145,14 +144,12 @@ func (k *kind) close() {
 // pinned reports whether some kind is served in a namespace whether or not it is a tenant.
 func (c *tenantCache) pinned(namespace string) bool { return c.layout.pins[namespace] }
 
-// holds reports whether a kind that every replica caches, cluster-scoped or pinned, has an object of this name.
+// holds reports whether any kind has an object of this name.
 func (c *tenantCache) holds(name client.ObjectKey) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(c.kinds.all())), func(k *kind) bool {
-		p := k.pieceOf(name.Namespace)
-		if p == nil || p.follows || k.namespaced == (name.Namespace == "") {
-			return false
+	for _, k := range c.kinds.all() {
+		if p := k.pieceOf(name.Namespace); p != nil && k.namespaced == (name.Namespace != "") && p.store.Has(name.Namespace, name.Name) {
+			return true
 		}
-		_, err := p.store.Get(name.Namespace, name.Name)
-		return err == nil
-	})
+	}
+	return false
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/informers"
+	"github.com/tenantry/tenantry/internal/namespaces/discovery"
 )
 
 const (
@@ -34,7 +35,7 @@ func narrowed(options tenantry.Options, namespaces map[string]cache.Config) tena
 	switch {
 	case len(names) == 0:
 	case !choosesTenants(options) && all:
-		options.Selector = corev1.LabelMetadataName // which every namespace has
+		options.Selector, options.Namespaces = corev1.LabelMetadataName, discovery.System // every namespace has that label
 	case !choosesTenants(options):
 		options.Namespaces = names
 	case !all:

@@ -9,9 +9,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 )
 
-// Packed makes a cache from [New] keep the kinds of these objects compressed, as
-// [tenantry.WatchOptions] Packed does. Reads and events give the same results. It suits
-// a large kind that is seldom listed.
+// Packed makes a cache from [New] keep few objects of these kinds decoded, however many are
+// in use, as [tenantry.WatchOptions] Packed does. Reads and events give the same results.
 //
 // The cache is refused if its options have a stock informer serve one of the kinds.
 func Packed(newCache cache.NewCacheFunc, objects ...client.Object) cache.NewCacheFunc {

@@ -14,15 +14,15 @@ import (
 	"github.com/tenantry/tenantry/compat/ctrlcache"
 )
 
-func TestAPackedKindReadsAlikeAndIsDecodedOnlyWhenRead(t *testing.T) {
+func TestAPackedKindReadsAlikeAndIsTransformedOnce(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, "configmaps")
 	namespace := f.tenants.Create(t, 1)[0]
 	f.configMap(namespace, "a", "colour", "red")
 	f.configMap(namespace, "b", "colour", "blue")
-	var decodes atomic.Int64
+	var runs atomic.Int64
 	packed, err := ctrlcache.Packed(f.newCacheFunc(), &corev1.ConfigMap{})(f.config, cache.Options{DefaultTransform: func(object any) (any, error) {
-		decodes.Add(1)
+		runs.Add(1)
 		return object, nil
 	}})
 	require.NoError(t, err)
@@ -31,16 +31,15 @@ func TestAPackedKindReadsAlikeAndIsDecodedOnlyWhenRead(t *testing.T) {
 	want, err := f.get(f.start(f.cache(cache.Options{})), namespace, "a")
 	require.NoError(t, err)
 
-	loaded := decodes.Load()
+	loaded := runs.Load()
 	for range 2 {
 		got, err := f.get(packed, namespace, "a")
 		require.NoError(t, err)
 		assert.Equal(t, want, got)
 		got.Data["colour"] = "the caller's own"
 	}
-	assert.Equal(t, loaded+1, decodes.Load())
 	stop()
-	assert.Equal(t, loaded+1, decodes.Load(), "a shutdown decodes nothing")
+	assert.Equal(t, loaded, runs.Load())
 	assert.Equal(t, []string{"b"}, f.names(packed, client.MatchingLabels{"colour": "blue"}))
 }
 

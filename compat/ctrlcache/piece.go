@@ -27,6 +27,7 @@ type objects interface {
 // A store is objects that follow the server: a view, or a stock informer's.
 type store interface {
 	objects
+	Has(namespace, name string) bool
 	AddIndex(name string, values func(client.Object) []string) error
 	Close()
 }

@@ -1,152 +1,158 @@
 package ctrlcache
 
 import (
-	"maps"
-	"sync"
+	"cmp"
+	"fmt"
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/tenantry/tenantry/shard"
+	"github.com/tenantry/tenantry/compat/ctrlcache/internal/fair"
 )
 
-const (
-	// A request that every replica gets is remembered for whichever owns it next. Those whose
-	// objects are gone are forgotten after rememberGone, once there are more than fewRemembered.
-	rememberGone  = 10 * time.Minute
-	fewRemembered = 1024
-)
-
-// ControllerOptions returns the options of a controller whose reconciler is wrapped by [Bind].
-// Add your own to them, but leave NewQueue and NeedLeaderElection as they are.
+// ControllerOptions returns the options of a controller whose reconciler is wrapped by [Bind]. If the
+// controller has options of its own, pass them in. Their NewQueue is replaced.
 //
 // Its queue takes tenants in turn, so that one with many requests delays no other, and drops a
-// tenant's requests when it leaves. It has no priorities. With Coordination the controller needs
-// no leader election, so that every replica reconciles the tenants that it owns.
-func ControllerOptions(mgr manager.Manager) controller.Options {
-	c, err := unwrap(mgr.GetCache())
-	if err != nil {
-		_ = failAtStart(mgr, err) // Bind reports it to each request as well
-		return controller.Options{}
+// tenant's requests when it leaves. Within a tenant, priorities hold as in the stock queue. With
+// Coordination the controller needs no leader election, and each request runs on the replica that owns it.
+func ControllerOptions(mgr manager.Manager, own ...controller.Options) controller.Options {
+	var options controller.Options
+	if len(own) > 0 {
+		options = own[0]
 	}
-	options := controller.Options{NewQueue: c.tenancy.newQueue}
-	if c.tenancy.shared {
+	priorities := ptr.Deref(cmp.Or(options.UsePriorityQueue, mgr.GetControllerOptions().UsePriorityQueue), true)
+	c, err := unwrap(mgr.GetCache())
+	var metrics fair.Metrics
+	switch {
+	case err != nil:
+	case len(own) > 1:
+		err = fmt.Errorf("ctrlcache: ControllerOptions takes one controller.Options, and was given %d", len(own))
+	default:
+		metrics, err = fair.StockMetrics(priorities)
+		err = unsupported(err)
+	}
+	if err != nil {
+		_ = failAtStart(mgr, err) // Bind reports a wrong cache to each request as well
+		return options
+	}
+	t := c.tenancy
+	t.update(func() { t.optioned++ })
+	options.NewQueue = func(name string, limiter workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request] {
+		q := &queue{Queue: fair.New(name, limiter, metrics), name: name, priorities: priorities, tenancy: t}
+		t.update(func() { t.queues = append(t.queues, q) })
+		t.routes.opened(name)
+		return q
+	}
+	if t.shared {
 		options.NeedLeaderElection = new(false)
 	}
 	return options
 }
 
-// queue is client-go's work queue with tenants taking turns, less the requests that are not this replica's.
+// queue is a fair queue, less the requests that are not this replica's to run now.
 type queue struct {
-	workqueue.TypedRateLimitingInterface[reconcile.Request]
-	tenancy *tenancy
-	shards  int
-
-	mu         sync.Mutex // guards all below
-	remembered map[reconcile.Request]time.Time
-	pruneAt    int
+	*fair.Queue
+	name       string
+	priorities bool
+	tenancy    *tenancy
+	backlog    backlog
 }
 
-func (t *tenancy) newQueue(name string, limiter workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request] {
-	base := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[reconcile.Request]{Name: name, Queue: &turns{waiting: map[string][]reconcile.Request{}}})
-	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[reconcile.Request]{Name: name, Queue: base})
-	q := &queue{
-		TypedRateLimitingInterface: workqueue.NewTypedRateLimitingQueueWithConfig(limiter, workqueue.TypedRateLimitingQueueConfig[reconcile.Request]{DelayingQueue: delaying}),
+var _ priorityqueue.PriorityQueue[reconcile.Request] = (*queue)(nil)
 
-		tenancy: t, shards: t.manager.Options().Shards, remembered: map[reconcile.Request]time.Time{}, pruneAt: fewRemembered,
+func (q *queue) Add(request reconcile.Request) { q.AddWithOpts(priorityqueue.AddOpts{}, request) }
+
+func (q *queue) AddAfter(request reconcile.Request, after time.Duration) {
+	q.AddWithOpts(priorityqueue.AddOpts{After: after}, request)
+}
+
+func (q *queue) AddRateLimited(request reconcile.Request) {
+	q.AddWithOpts(priorityqueue.AddOpts{RateLimited: true}, request)
+}
+
+func (q *queue) AddWithOpts(o priorityqueue.AddOpts, requests ...reconcile.Request) {
+	from := fromThisReplica
+	if q.tenancy.shared {
+		from = originOfCall()
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.queues = append(t.queues, q)
-	return q
+	for _, request := range requests {
+		q.add(request, o, from)
+	}
 }
 
-// Get skips what is no longer, or never was, this replica's to do.
+func (q *queue) add(request reconcile.Request, o priorityqueue.AddOpts, from origin) {
+	t := q.tenancy
+	if !q.priorities {
+		o.Priority = nil
+	}
+	if !t.shared {
+		q.Queue.AddWithOpts(o, request)
+		return
+	}
+	// Before the look at the shard, so that taking it meanwhile finds the request.
+	q.remember(request, from == fromEveryReplica)
+	switch delayed := o.After > 0 || o.RateLimited; {
+	case t.owns(request):
+		q.Queue.AddWithOpts(o, request)
+	case from == fromEveryReplica:
+	case delayed && q.Working(request): // a Reconcile that has lost its shard
+		q.passOnIfUnknown(request, ptr.Deref(o.Priority, 0))
+	case delayed && t.seesAll:
+		q.backlog.markUnknown(request) // so that it is passed on when it is due
+		q.Queue.AddWithOpts(o, request)
+	default:
+		t.routes.send(q.name, request, ptr.Deref(o.Priority, 0))
+	}
+}
+
+// remember keeps a request for whenever this replica comes to own it. Where a replica
+// caches only its own tenants, the events of a tenant that it takes bring that one's requests.
+func (q *queue) remember(request reconcile.Request, knownToAll bool) {
+	if t := q.tenancy; t.seesAll || t.everywhere(request) {
+		q.backlog.note(request, knownToAll, t.cache.holds)
+	}
+}
+
+func (q *queue) passOnIfUnknown(request reconcile.Request, priority int) {
+	if t := q.tenancy; t.seesAll && !q.backlog.knownToAll(request) {
+		t.routes.send(q.name, request, priority)
+	}
+}
+
 func (q *queue) Get() (request reconcile.Request, shutdown bool) {
-	for {
-		request, shutdown = q.TypedRateLimitingInterface.Get()
-		if shutdown || q.due(request) {
-			return request, shutdown
+	request, _, shutdown = q.GetWithPriority()
+	return request, shutdown
+}
+
+// GetWithPriority skips what is not this replica's to run now.
+func (q *queue) GetWithPriority() (request reconcile.Request, priority int, shutdown bool) {
+	for t := q.tenancy; ; {
+		request, priority, shutdown = q.Queue.GetWithPriority()
+		switch {
+		case shutdown:
+			return request, priority, true
+		case !t.owns(request):
+			q.passOnIfUnknown(request, priority)
+		case t.mayRun(request):
+			return request, priority, false
 		}
 		q.Forget(request)
 		q.Done(request)
 	}
 }
 
-func (q *queue) due(request reconcile.Request) bool {
-	t := q.tenancy
-	everywhere := request.Namespace == "" || t.cache.pinned(request.Namespace)
-	if t.shared && everywhere {
-		q.remember(request) // before the look at the shard, so that taking it meanwhile finds the request
+// replay queues what the last owner may have left undone, behind what is new, as a restart does.
+func (q *queue) replay(requests []reconcile.Request) {
+	var o priorityqueue.AddOpts
+	if q.priorities {
+		o.Priority = new(handler.LowPriority)
 	}
-	if t.shared && !t.manager.Standing(placeOf(request)).Owned {
-		return false
-	}
-	return everywhere || !t.hasLeft(request.Namespace)
-}
-
-func (q *queue) remember(request reconcile.Request) {
-	q.mu.Lock()
-	q.remembered[request] = time.Now()
-	var all map[reconcile.Request]time.Time
-	if len(q.remembered) > q.pruneAt {
-		all, q.pruneAt = maps.Clone(q.remembered), 2*len(q.remembered)
-	}
-	q.mu.Unlock()
-	if all == nil {
-		return
-	}
-	maps.DeleteFunc(all, func(r reconcile.Request, at time.Time) bool {
-		return time.Since(at) < rememberGone || q.tenancy.cache.holds(r.NamespacedName)
-	})
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	maps.DeleteFunc(q.remembered, func(r reconcile.Request, at time.Time) bool { return all[r].Equal(at) })
-	q.pruneAt = max(fewRemembered, 2*len(q.remembered))
-}
-
-// acquired queues a shard's requests that no tenant's joining will bring.
-func (q *queue) acquired(index int) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for request := range q.remembered {
-		if shard.Of(placeOf(request), q.shards) == index {
-			q.Add(request)
-		}
-	}
-}
-
-// turns is the order of a queue: one request of each namespace that has any, round and round.
-// The work queue's lock guards it.
-type turns struct {
-	order   []string // the namespaces that have requests
-	waiting map[string][]reconcile.Request
-	size    int
-}
-
-func (t *turns) Touch(reconcile.Request) {}
-
-func (t *turns) Len() int { return t.size }
-
-func (t *turns) Push(request reconcile.Request) {
-	if len(t.waiting[request.Namespace]) == 0 {
-		t.order = append(t.order, request.Namespace)
-	}
-	t.waiting[request.Namespace] = append(t.waiting[request.Namespace], request)
-	t.size++
-}
-
-func (t *turns) Pop() reconcile.Request {
-	namespace := t.order[0]
-	requests := t.waiting[namespace]
-	t.order, t.size = t.order[1:], t.size-1
-	if len(requests) == 1 {
-		delete(t.waiting, namespace)
-	} else {
-		t.waiting[namespace], t.order = requests[1:], append(t.order, namespace)
-	}
-	return requests[0]
+	q.Queue.AddWithOpts(o, requests...)
 }

@@ -20,6 +20,7 @@ type read struct {
 	cache      *tenantCache
 	kind       *kind
 	frozen     bool // it reads the snapshots
+	flags      listFlag
 	consistent bool // the caller has not waived reading its own writes
 }
 
@@ -31,7 +32,7 @@ func (r read) open(p *piece, namespace string) (objects, error) {
 	c, k := r.cache, r.kind
 	switch {
 	case p == nil:
-		return nil, tenantry.ErrNotTenant
+		return nil, errNotCached
 	case r.frozen && p.last.Load() == nil:
 		return nil, c.stoppedError()
 	case r.frozen:
@@ -39,6 +40,12 @@ func (r read) open(p *piece, namespace string) (objects, error) {
 	}
 	if err := c.awaitReadable(r.ctx, k, p); err != nil {
 		return nil, err
+	}
+	if p.follows && namespace != "" && r.outlastsCache(p, namespace) {
+		if p.stock {
+			return p.store, nil
+		}
+		return caughtUp{p.store, r.ctx, c, k, p, 0}, nil
 	}
 	if p.follows && !c.gate.shows(namespace) {
 		// A read that comes just after Start waits, as it does in controller-runtime.
@@ -53,6 +60,16 @@ func (r read) open(p *piece, namespace string) (objects, error) {
 		return caughtUp{p.store, r.ctx, c, k, p, version}, nil
 	}
 	return p.store, nil
+}
+
+// errNotCached is about a namespace that the options leave out for a kind.
+var errNotCached = fmt.Errorf("%w", tenantry.ErrNotTenant)
+
+// outlastsCache reports whether a tenant that is leaving must be read from the server. Its last calls may
+// come after the cache has dropped it, or be made by a process that never had it.
+func (r read) outlastsCache(p *piece, namespace string) bool {
+	cached := r.flags&fromServer == 0 && r.cache.gate.shows(namespace) && (p.stock || p.view.Reached(namespace) != 0)
+	return !cached && r.cache.tenancy.leaving(namespace)
 }
 
 // hidden says why a namespace that is not visible cannot be read.
@@ -117,6 +134,16 @@ func (r read) listIn(p *piece, namespace string, selector fields.Selector) ([]cl
 	if err != nil {
 		return nil, err
 	}
+	if namespace == "" && p.follows && r.flags&allowPartial == 0 {
+		if r.frozen {
+			err = p.last.Load().gap
+		} else {
+			err = r.awaitWhole(p)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 	found, err := r.kind.find(from, namespace, selector)
 	switch {
 	case err != nil:
@@ -130,21 +157,21 @@ func (r read) listIn(p *piece, namespace string, selector fields.Selector) ([]cl
 		if cause := from.Trouble(""); cause != nil {
 			return nil, r.kind.notSynced(cause)
 		}
-	case !r.frozen:
-		found = r.cache.visible(found)
+	default:
+		found = r.visible(found)
 	}
 	return found, nil
 }
 
 // visible drops the objects of hidden tenants. It asks once per namespace, so a
 // tenant that joins meanwhile is listed whole or not at all.
-func (c *tenantCache) visible(sorted []client.Object) []client.Object {
+func (r read) visible(sorted []client.Object) []client.Object {
 	var namespace string
 	var shown bool
 	kept := sorted[:0]
 	for _, object := range sorted {
 		if next := object.GetNamespace(); next != namespace {
-			namespace, shown = next, c.gate.shows(next)
+			namespace, shown = next, (r.frozen || r.cache.gate.shows(next)) && r.covers(next)
 		}
 		if shown {
 			kept = append(kept, object)

@@ -68,7 +68,7 @@ func (c *tenantCache) Get(ctx context.Context, name client.ObjectKey, out client
 }
 
 // List returns objects in order of namespace and name. Across namespaces, it
-// covers the visible tenants for which the kind has synced.
+// covers every tenant, or fails.
 func (c *tenantCache) List(ctx context.Context, out client.ObjectList, options ...client.ListOption) error {
 	o := new(client.ListOptions).ApplyOptions(options)
 	key, err := c.itemKeyOf(out)
@@ -79,15 +79,16 @@ func (c *tenantCache) List(ctx context.Context, out client.ObjectList, options .
 	if err != nil {
 		return err
 	}
+	flags := flagsOf(options)
 	if k.follows && o.Namespace == "" {
-		if err := c.tenancy.checkListOfAll(key.gvk.Kind, options); err != nil {
+		if err := c.tenancy.checkListOfAll(key.gvk.Kind, flags); err != nil {
 			return err
 		}
 	}
 	if o.Continue != "" {
 		return errors.New("continue list option is not supported by the cache")
 	}
-	r := read{ctx: ctx, cache: c, kind: k, frozen: c.frozen.Load(), consistent: !o.DisableReadYourWritesConsistency}
+	r := read{ctx: ctx, cache: c, kind: k, frozen: c.frozen.Load(), flags: flags, consistent: !o.DisableReadYourWritesConsistency}
 	found, err := r.list(o)
 	if r.overtaken() {
 		r.frozen = true
@@ -158,7 +159,11 @@ func (c *tenantCache) inStockWords(err error, verb string, what any, namespace s
 	if !errors.Is(err, tenantry.ErrNotTenant) || p != nil && c.manager.Standing(namespace).Selected {
 		return err
 	}
-	return &unknownNamespaceError{fmt.Sprintf("unable to %s: %v because of unknown namespace for the cache", verb, what), err}
+	words := fmt.Sprintf("unable to %s: %v because of unknown namespace for the cache", verb, what)
+	if errors.Is(err, &notTenantError{namespace: namespace, left: true}) {
+		words += ": it has stopped being a tenant; wrap the reconciler in ctrlcache.Bind to drop the requests of such a namespace"
+	}
+	return &unknownNamespaceError{words, err}
 }
 
 // handOut returns what a reader gets of a cached object.

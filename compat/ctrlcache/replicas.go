@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -16,62 +15,53 @@ import (
 	"github.com/tenantry/tenantry"
 )
 
-var errPartOfTenants = errors.New("with Coordination, this replica caches only some of the tenants")
+// An Option is one of [New].
+type Option uint8
 
-// ThisReplica is a list option for a List across namespaces that means only this replica's
-// tenants, as in a function that maps an event to requests. With Coordination, such a List
-// fails without it, rather than pass a part off as the whole.
-var ThisReplica client.ListOption = thisReplica{}
+// OwnTenantsOnly has each replica cache only the tenants that it serves. It suits an operator whose reads and
+// requests all stay within one namespace. A request for another replica is then dropped, logged and counted.
+// Without Coordination it changes nothing.
+const OwnTenantsOnly Option = 1
 
-type thisReplica struct{}
+var errPartOfTenants = errors.New("with OwnTenantsOnly, this replica caches only some of the tenants")
 
-func (thisReplica) ApplyToList(*client.ListOptions) {}
+// ThisReplica is a list option for a List across namespaces that means only the tenants which this
+// replica serves. With [OwnTenantsOnly], such a List fails without it, rather than pass a part off as the whole.
+var ThisReplica client.ListOption = thisReplica
 
 // checkListOfAll is asked before a kind that follows the tenants is listed across namespaces.
-func (t *tenancy) checkListOfAll(kind string, options []client.ListOption) error {
-	isOurs := func(option client.ListOption) bool {
-		_, ok := option.(thisReplica)
-		return ok
-	}
-	if !t.shared || slices.ContainsFunc(options, isOurs) {
+func (t *tenancy) checkListOfAll(kind string, flags listFlag) error {
+	if !t.shared || t.seesAll || flags&thisReplica != 0 {
 		return nil
 	}
 	return fmt.Errorf("ctrlcache: cannot list %s in all namespaces: %w; add ctrlcache.ThisReplica for those, or read through ctrlcache.AnyTenant", kind, errPartOfTenants)
 }
 
-// checkHandler is asked before a handler is added for a kind that follows the tenants. It refuses a
-// controller that would reconcile some replica's tenants and not the others'.
-//
-// Nothing in controller-runtime tells a cache which controller a handler is for, so this looks at
-// the queue that the handler feeds. A handler of any other type is the program's own.
-func (t *tenancy) checkHandler(kind string, handler toolscache.ResourceEventHandler) error {
-	value := reflect.Indirect(reflect.ValueOf(handler))
-	if !t.shared || value.Kind() != reflect.Struct || value.Type().PkgPath() != "sigs.k8s.io/controller-runtime/pkg/internal/source" {
-		return nil
+// admit is asked before a handler is added to a piece. It refuses a controller that would leave some of
+// the work undone, or do it on two replicas at once, and marks the events that every replica gets.
+func (t *tenancy) admit(k *kind, p *piece, handler toolscache.ResourceEventHandler) (toolscache.ResourceEventHandler, error) {
+	if !t.shared || !isControllers(handler) {
+		return handler, nil
 	}
-	t.mu.Lock()
-	bound := t.binds >= len(t.queues)
-	t.mu.Unlock()
-	if bound && isOurQueue(value.FieldByName("queue")) {
-		return nil
+	var unbound, unqueued bool
+	t.update(func() { unbound, unqueued = t.binds < len(t.queues), t.binds > max(t.optioned, len(t.queues)) })
+	divided, complete := feedsOurQueue(handler), t.seesAll || !p.follows
+	switch {
+	case divided && unbound, !divided && unqueued:
+		return nil, fmt.Errorf("ctrlcache: a controller watches %s, and with Coordination each needs both ctrlcache.Bind and its own ctrlcache.ControllerOptions, or neither", k.gvk.Kind)
+	case !divided && !complete:
+		return nil, fmt.Errorf("ctrlcache: a controller watches %s without ctrlcache.Bind and ctrlcache.ControllerOptions, and %w; add them", k.gvk.Kind, errPartOfTenants)
+	case !divided && p.follows:
+		t.manager.Options().Logger.Info("A controller without ctrlcache.Bind and ctrlcache.ControllerOptions does all its work on each replica that runs it; "+
+			"add them, or use the manager's leader election", "watches", k.gvk.Kind)
+	case divided && complete:
+		return common{handler}, nil
 	}
-	return fmt.Errorf("ctrlcache: a controller watches %s without both ctrlcache.Bind and ctrlcache.ControllerOptions, and %w; "+
-		"add them, or give that controller a cache of its own", kind, errPartOfTenants)
+	return handler, nil
 }
 
-// isOurQueue also looks inside the wrapper that a controller puts around a queue without priorities.
-func isOurQueue(value reflect.Value) bool {
-	for value.Kind() == reflect.Interface || value.Kind() == reflect.Pointer {
-		value = value.Elem()
-	}
-	if value.Kind() != reflect.Struct {
-		return false
-	}
-	return value.Type() == reflect.TypeFor[queue]() || isOurQueue(value.FieldByName("TypedRateLimitingInterface"))
-}
-
-// AnyTenant returns a reader for webhooks, and other code that must read the tenants of other
-// replicas too. It reads this replica's from the cache, and the others from the API server, which
+// AnyTenant returns a reader for code that must read the tenants of other replicas under
+// [OwnTenantsOnly]. It reads this replica's from the cache, and the others from the API server, which
 // takes the right to get, and knows no field index of the cache.
 func AnyTenant(mgr manager.Manager) (client.Reader, error) {
 	c, err := unwrap(mgr.GetCache())

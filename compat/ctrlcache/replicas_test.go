@@ -39,12 +39,13 @@ func newFleet(t *testing.T, tenants int) *fleet {
 	return f
 }
 
-func (f *fleet) replica(options ctrl.Options) ctrl.Manager {
+func (f *fleet) replica(options ctrl.Options, more ...ctrlcache.Option) ctrl.Manager {
 	options.NewCache = ctrlcache.New(tenantry.Options{
 		Selector: f.tenants.Selector, Shards: 2, DrainTimeout: clustertest.Timeout, Coordination: &tenantry.Coordination{Namespace: f.home, LeaseDuration: time.Minute},
-	})
+		Logger: f.log.logger(),
+	}, more...)
 	options.Metrics.BindAddress, options.Controller.SkipNameValidation = "0", new(true)
-	mgr, err := ctrl.NewManager(f.user.Config, options)
+	mgr, err := ctrl.NewManager(f.config, options)
 	require.NoError(f, err)
 	return mgr
 }
@@ -121,11 +122,11 @@ func TestAClusterScopedRequestRunsOnOneReplicaAndMovesWithItsShard(t *testing.T)
 	clustertest.EventuallyEqual(t, len(f.members)+len(later), reconciles[1].keys)
 }
 
-func TestNoReadPassesOneReplicasTenantsOffAsAll(t *testing.T) {
+func TestWithOwnTenantsOnlyNoReadPassesAPartOffAsAll(t *testing.T) {
 	f := newFleet(t, 24)
 	f.configMap(f.home, "c")
 	f.user.Grant(t, "", clustertest.Rule("", "configmaps", "get"))
-	first, second := f.replica(ctrl.Options{}), f.replica(ctrl.Options{})
+	first, second := f.replica(ctrl.Options{}, ctrlcache.OwnTenantsOnly), f.replica(ctrl.Options{}, ctrlcache.OwnTenantsOnly)
 	for _, mgr := range []ctrl.Manager{first, second} {
 		f.watch(mgr.GetCache(), &corev1.ConfigMap{})
 		f.run(mgr.Start)
@@ -149,7 +150,7 @@ func TestNoReadPassesOneReplicasTenantsOffAsAll(t *testing.T) {
 	assert.Len(t, f.names(reader), len(f.members))
 }
 
-func TestAControllerThatWouldSeeAPartOfTheTenantsIsRefused(t *testing.T) {
+func TestAControllerThatWouldDoAPartOfTheWorkIsRefused(t *testing.T) {
 	nothing := reconcile.Func(func(context.Context, ctrl.Request) (ctrl.Result, error) { return ctrl.Result{}, nil })
 	for name, complete := range map[string]func(ctrl.Manager) error{
 		"plain":      func(mgr ctrl.Manager) error { return onConfigMaps(mgr).Complete(nothing) },
@@ -160,14 +161,18 @@ func TestAControllerThatWouldSeeAPartOfTheTenantsIsRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(t, 1)
-			mgr := f.replica(ctrl.Options{})
+			var more []ctrlcache.Option
+			if name == "plain" { // it sees every tenant otherwise
+				more = append(more, ctrlcache.OwnTenantsOnly)
+			}
+			mgr := f.replica(ctrl.Options{}, more...)
 			require.NoError(t, complete(mgr))
-			assert.ErrorContains(t, mgr.Start(f.patient()), "without both ctrlcache.Bind and ctrlcache.ControllerOptions")
+			assert.Regexp(t, "ctrlcache.Bind and .*ctrlcache.ControllerOptions", mgr.Start(f.patient()))
 		})
 	}
 }
 
-func TestALeaderOnlyControllerOfAClusterScopedKindWorksBesideSharedOnes(t *testing.T) {
+func TestALeaderOnlyControllerWorksBesideSharedOnes(t *testing.T) {
 	f := newFleet(t, 24)
 	f.user.Grant(t, f.home, clustertest.Rule("", "events", "create"))
 	var led, shared [2]tally
@@ -175,13 +180,11 @@ func TestALeaderOnlyControllerOfAClusterScopedKindWorksBesideSharedOnes(t *testi
 		mgr := f.replica(ctrl.Options{LeaderElection: true, LeaderElectionNamespace: f.home, LeaderElectionID: "leader"})
 		count := func(into *tally) reconcile.Func {
 			return func(_ context.Context, request ctrl.Request) (ctrl.Result, error) {
-				if name := request.Namespace + request.Name; slices.Contains(f.members, name) || request.Namespace != "" {
-					into.add(name)
-				}
+				into.add(request.Namespace)
 				return ctrl.Result{}, nil
 			}
 		}
-		require.NoError(t, ctrl.NewControllerManagedBy(mgr).For(&corev1.Namespace{}).Complete(count(&led[i])))
+		require.NoError(t, ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(count(&led[i])))
 		require.NoError(t, withBind(mgr, onConfigMaps(mgr), count(&shared[i])))
 		f.run(mgr.Start)
 	}

@@ -19,6 +19,7 @@ type snapshot struct {
 	byNamespace map[string][]captured // if follows, it has exactly the tenants that could be read
 	follows     bool
 	trouble     error
+	gap         error // why all is not every tenant's objects
 }
 
 // captured leaves a packed object packed, so that a shutdown needs no more memory than the run did.
@@ -61,6 +62,9 @@ func (c *tenantCache) snapshotOf(k *kind, p *piece, tenants []string) *snapshot 
 		return s
 	}
 	for _, tenant := range tenants {
+		if cause := (read{cache: c, kind: k}).gapIn(p, tenant); cause != nil {
+			s.gap = k.incomplete(tenant, cause)
+		}
 		if found, err := p.capture(tenant); err == nil && c.gate.shows(tenant) {
 			s.all, s.byNamespace[tenant] = append(s.all, found...), found
 		}

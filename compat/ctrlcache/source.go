@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/internal/extend"
 	"github.com/tenantry/tenantry/internal/part"
 )
 
@@ -63,13 +64,14 @@ func (s changeSource[R]) Start(controller context.Context, queue workqueue.Typed
 			return send(ctx, Change{Namespace: t.Name, Left: why})
 		},
 	}
-	if err := c.env.Parts.Add(p); err != nil {
+	parts := extend.Sources(c.manager).Parts // of the tenants that this replica serves
+	if err := parts.Add(p); err != nil {
 		return err
 	}
 	c.manager.Go(func(ctx context.Context) {
 		select {
 		case <-controller.Done():
-			c.env.Parts.Retire(p)
+			parts.Retire(p)
 		case <-ctx.Done():
 		}
 	})

@@ -105,6 +105,11 @@ func (s stockStore) Get(namespace, name string) (client.Object, error) {
 	return asObject(item)
 }
 
+func (s stockStore) Has(namespace, name string) bool {
+	_, err := s.Get(namespace, name)
+	return err == nil
+}
+
 func (s stockStore) List(namespace string) ([]client.Object, error) {
 	if namespace == "" {
 		return inOrder(s.informer.GetIndexer().List(), nil)

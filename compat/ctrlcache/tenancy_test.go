@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -40,8 +41,8 @@ func TestTenantIsVisibleOnlyOnceAllItsKindsHaveSynced(t *testing.T) {
 		assert.ErrorIs(t, err, why)
 		assert.ErrorIs(t, c.List(t.Context(), &corev1.ConfigMapList{}, client.InNamespace(late)), why)
 		assert.ErrorIs(t, c.List(t.Context(), &corev1.ConfigMapList{}, client.InNamespace(late), red), why)
-		assert.Equal(t, []string{"first"}, f.names(c))
-		assert.Equal(t, []string{"first"}, f.names(c, red))
+		assert.Equal(t, []string{"first"}, f.names(c, ctrlcache.AllowPartial))
+		assert.Equal(t, []string{"first"}, f.names(c, red, ctrlcache.AllowPartial))
 	}
 	hidden(tenantry.ErrNotTenant)
 
@@ -55,8 +56,12 @@ func TestTenantIsVisibleOnlyOnceAllItsKindsHaveSynced(t *testing.T) {
 	})
 	hidden(tenantry.ErrNotSynced)
 
+	brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	err := c.List(brief, &corev1.ConfigMapList{})
+	assert.ErrorIs(t, err, context.DeadlineExceeded, "a List of all waits for the joiner")
+	assert.ErrorContains(t, err, late)
 	close(release)
-	f.awaitGet(c, late, "late", nil)
 	assert.ElementsMatch(t, []string{"first", "late"}, f.names(c, red))
 
 	f.tenants.Unlabel(t, late)

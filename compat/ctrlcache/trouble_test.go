@@ -50,7 +50,10 @@ func TestForbiddenKindHoldsUpOnlyItsReadersAndIsNamed(t *testing.T) {
 
 	f.user.Grant(t, first, reads("secrets"))
 	clustertest.EventuallyNoError(t, func() error { return ready(nil) })
-	assert.NoError(t, c.List(f.patient(), &corev1.SecretList{}))
+	err = c.List(f.patient(), &corev1.SecretList{})
+	assert.ErrorIs(t, err, tenantry.ErrNotSynced)
+	assert.Regexp(t, `tenant "`+late+`".*`+right, err.Error())
+	assert.NoError(t, c.List(f.patient(), &corev1.SecretList{}, ctrlcache.AllowPartial))
 	assert.ErrorContains(t, c.List(f.patient(), &corev1.SecretList{}, client.InNamespace(late)), right)
 }
 

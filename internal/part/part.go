@@ -73,6 +73,8 @@ type Part struct {
 	Taken func(shard int)
 
 	Resource Resource
+	// Bridge marks a resource that speaks for another table, and so only for the namespaces that are wanted.
+	Bridge bool
 }
 
 // DefaultTimeout bounds a call into user code.

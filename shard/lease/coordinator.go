@@ -15,10 +15,8 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
-	"github.com/tenantry/tenantry/internal/kube/client"
 	"github.com/tenantry/tenantry/internal/kube/feed"
 	"github.com/tenantry/tenantry/internal/kube/leaseform"
 	"github.com/tenantry/tenantry/leak"
@@ -28,8 +26,6 @@ import (
 // refusalsAtStart allows a few seconds for rights that were granted together
 // with the process to take effect.
 const refusalsAtStart = 6
-
-var leaseResource = client.Resource{GroupVersionResource: coordinationv1.SchemeGroupVersion.WithResource("leases"), Namespaced: true}
 
 // Config sets up a Coordinator. All but Identity is required.
 type Config struct {
@@ -119,7 +115,7 @@ func (c *Coordinator) Run(parent context.Context) error {
 	running.Go(func() { c.heartbeat(ctx, refuse) })
 	running.Go(func() {
 		query := feed.Query{
-			Source: "leases", Resource: leaseResource, Namespace: c.config.Namespace,
+			Source: "leases", Resource: leaseform.Resource, Namespace: c.config.Namespace,
 			Labels: c.selector(), Form: feed.Protobuf, Shared: true,
 		}
 		c.config.Feeds.New(query, c.observer).Run(ctx)

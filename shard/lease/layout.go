@@ -7,6 +7,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/tenantry/tenantry/internal/kube/leaseform"
 )
@@ -109,23 +110,21 @@ func (c *Coordinator) create(ctx context.Context, l *coordinationv1.Lease) bool 
 	})
 }
 
-// checkLayout reads the Leases afresh, after a shard was acquired. Two replicas
-// with different numbers of shards each write before they read, so at least one
-// of them sees the other and backs off.
-func (c *Coordinator) checkLayout(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, c.requestTimeout())
-	defer cancel()
-	list, err := c.leases.List(ctx, metav1.ListOptions{LabelSelector: c.selector()})
+// checkLayout looks at the Leases as of the write that acquired a shard, which the watch brings after every
+// earlier one. Two replicas with different numbers of shards each write before they look, so at least
+// one of them sees the other and backs off.
+func (c *Coordinator) checkLayout(ctx context.Context, index int, acquired uint64) error {
+	var leases map[string]observedLease
+	err := wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, c.requestTimeout(), true, func(context.Context) (bool, error) {
+		leases, _ = c.observer.snapshot()
+		own, seen := leases[c.shardName(index)]
+		return seen && versionOf(own.Lease) >= acquired, nil
+	})
 	if err != nil {
-		return err
+		return fmt.Errorf("the watch on the Leases is behind: %w", err)
 	}
-	known, _ := c.observer.snapshot()
 	now := time.Now()
-	for i := range list.Items {
-		s := observedLease{&list.Items[i], now}
-		if old, ok := known[s.Name]; ok && old.ResourceVersion == s.ResourceVersion {
-			s = old
-		}
+	for _, s := range leases {
 		if leaseform.Shards(s.Lease) != c.config.Shards && (s.is(leaseform.RoleLayout) || s.is(leaseform.RoleShard) && s.held(now)) {
 			return fmt.Errorf("the Lease %s is for %d shards, not %d", s.Name, leaseform.Shards(s.Lease), c.config.Shards)
 		}

@@ -139,7 +139,7 @@ func (t *term) serve() {
 		return
 	case <-t.acquired:
 	}
-	if err := c.checkLayout(t.work); err != nil {
+	if err := c.checkLayout(t.work, t.index, t.epoch.Load()); err != nil {
 		t.log.V(1).Info("Backing off from the shard", "cause", err.Error())
 		return
 	}

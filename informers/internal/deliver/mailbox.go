@@ -110,7 +110,9 @@ func (m *mailbox[T]) end(c *change[T], last *store.Item[T]) {
 func (m *mailbox[T]) take(c *change[T]) Delta[T] {
 	d := Delta[T]{queue: &m.bucket.Delivery, Old: c.seen, Initial: c.initial}
 	for other := range d.queue.mailboxes() {
-		d.Shared = d.Shared || other != m && other.changes.Get(c.name) != nil
+		if other != m && other.changes.Get(c.name) != nil {
+			d.Use = store.Briefly
+		}
 	}
 	switch b := c.came; {
 	case c.gone != nil:

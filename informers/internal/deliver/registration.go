@@ -59,8 +59,8 @@ type Delta[T store.Object] struct {
 	Old     *store.Item[T] // the last version delivered, if any
 	Now     *store.Item[T] // for a delete, the last known version
 	Deleted bool
-	Initial bool // it is part of the handler's first list
-	Shared  bool // another handler has yet to handle a change of this object
+	Initial bool      // it is part of the handler's first list
+	Use     store.Use // Briefly, if another handler has yet to handle a change of this object
 	queue   *Queue[T]
 }
 

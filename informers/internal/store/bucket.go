@@ -5,6 +5,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/tenantry/tenantry/informers/internal/receive"
 	"github.com/tenantry/tenantry/internal/part"
@@ -15,6 +16,9 @@ import (
 type Bucket[T Object, D any] struct {
 	name      string
 	partition *partition[T, D]
+
+	// sorted is the objects in order, from a list until the next change or period. It is set under the read lock.
+	sorted atomic.Pointer[[]Named[T]]
 
 	// Guarded by the partition's lock.
 	objects Table[*Item[T]]
@@ -156,12 +160,16 @@ func (b *Bucket[T, D]) apply(u update[T]) {
 		}
 		b.more.bad[u.name] = u.err
 	case u.item != previous:
+		if previous != nil {
+			u.item.usedIn.Store(previous.usedIn.Load()) // it is the object that is in use, whatever its version
+		}
 		b.objects.Set(u.name, u.item)
 		b.changed(u.name, previous, u.item, false)
 	}
 }
 
 func (b *Bucket[T, D]) changed(name string, previous, next *Item[T], deleted bool) {
+	b.sorted.Store(nil)
 	b.project(name)
 	b.partition.store.onChange(b, name, previous, next, deleted)
 }
@@ -210,15 +218,26 @@ type Named[T Object] struct {
 	Item *Item[T]
 }
 
-// Items copies a bucket's contents. open is false if the tenant has left since it was found.
+func byName[T Object](a, b Named[T]) int { return cmp.Compare(a.Name, b.Name) }
+
+// Items returns a bucket's contents in order of name, which must not be changed. open is false
+// if the tenant has left since it was found.
 func (b *Bucket[T, D]) Items() (items []Named[T], open bool, unreadable error) {
 	b.partition.mu.RLock()
 	defer b.partition.mu.RUnlock()
-	items = make([]Named[T], 0, b.objects.Len())
-	for name, it := range b.objects.All() {
-		items = append(items, Named[T]{name, it})
+	if known := b.sorted.Load(); known != nil {
+		return *known, !b.closed, b.unreadable()
 	}
-	return items, !b.closed, b.unreadable()
+	sorted := make([]Named[T], 0, b.objects.Len())
+	for name, it := range b.objects.All() {
+		sorted = append(sorted, Named[T]{name, it})
+	}
+	if len(sorted) > 1 {
+		slices.SortFunc(sorted, byName)
+		b.sorted.Store(&sorted)
+		b.partition.store.codec.usage.held.Store(true)
+	}
+	return sorted, !b.closed, b.unreadable()
 }
 
 // Bookmark says that the bucket's own watch has sent all up to a version.

@@ -35,6 +35,13 @@ func (b *Bucket[T, D]) Trouble() (synced bool, err error) {
 	return false, b.stream.Err
 }
 
+// Unreadable returns the error of an object that cannot be decoded, or nil.
+func (b *Bucket[T, D]) Unreadable() error {
+	b.partition.mu.RLock()
+	defer b.partition.mu.RUnlock()
+	return b.unreadable()
+}
+
 // DropEarlyEvents forgets the events that were set aside for a backfill.
 func (b *Bucket[T, D]) DropEarlyEvents() {
 	b.Lock()

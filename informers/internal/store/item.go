@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"sync/atomic"
@@ -27,9 +28,9 @@ type Object interface {
 
 // Item is one version of one object. What it says never changes.
 type Item[T Object] struct {
-	object  T // unless packed
-	packed  packed
-	decoded atomic.Pointer[decoded[T]] // while a packed one is recent
+	packed  packed                     // nil if no encoding gives the object back, which then stays decoded
+	decoded atomic.Pointer[decoded[T]] // while it is in use
+	usedIn  atomic.Uint32              // the period of its last use, or zero
 	version uint64
 	uid     uint64 // a hash
 }
@@ -51,12 +52,14 @@ type Codec[T Object] struct {
 	GVK    schema.GroupVersionKind
 	GoType reflect.Type // the struct, not the pointer
 	// Untyped objects carry their GVK, which the server leaves out of list items.
-	Untyped                   bool
-	Packed, KeepManagedFields bool
-	Transform                 func(Object) error // user code; optional
+	Untyped bool
+	// Packed bounds the objects that stay decoded, however many are in use.
+	Packed            bool
+	KeepManagedFields bool
+	Transform         func(Object) error // user code; optional
 
 	packer packer
-	recent recent[T]
+	usage  usage[T]
 }
 
 // secrets are left out of dictionaries, which outlive tenants.
@@ -67,7 +70,7 @@ func (c *Codec[T]) Decode(o *wire.Object) (T, error) {
 	if !c.KeepManagedFields {
 		o.Trim()
 	}
-	return c.decode(o.Format, o.Raw, &podspec.Decoder{})
+	return c.transformed(o)
 }
 
 func (c *Codec[T]) newObject() Object {
@@ -75,12 +78,9 @@ func (c *Codec[T]) newObject() Object {
 	return object
 }
 
-// read turns an encoded object of a bucket into an update. If known is that same
-// version, it is reused, which makes a relist cheap and silent. Otherwise the object
-// shares what it can with like, which is any item of the bucket, or nil, and with what
-// decoder has read before, which must be of this bucket too. soon says that handlers
-// are about to ask for the object.
-func (c *Codec[T]) read(namespace string, o *wire.Object, known, like *Item[T], decoder *podspec.Decoder, soon bool) update[T] {
+// read turns an encoded object of a bucket into an update. If known is that same version, it is
+// reused, which makes a relist cheap and silent. soon says that handlers are about to ask for the object.
+func (c *Codec[T]) read(namespace string, o *wire.Object, known *Item[T], soon bool) update[T] {
 	u := update[T]{name: string(o.Name)}
 	u.version, _ = receive.ParseVersion(o.ResourceVersion)
 	uid := xxhash.Sum64(o.UID)
@@ -92,48 +92,76 @@ func (c *Codec[T]) read(namespace string, o *wire.Object, known, like *Item[T], 
 		o.Trim()
 	}
 	it := &Item[T]{version: u.version, uid: uid}
-	var err error
-	if c.Packed {
-		err = c.pack(it, o, decoder, soon)
-	} else {
-		it.object, err = c.decode(o.Format, o.Raw, decoder)
-	}
-	if err != nil {
+	if err := c.fill(it, o, soon); err != nil {
 		u.err = fmt.Errorf("cannot read %s %s/%s: %w", c.GVK.Kind, namespace, u.name, err)
-		return u
+	} else {
+		u.item = it
 	}
-	if !c.Packed {
-		var earlier Object
-		if like != nil {
-			earlier = like.object
-		}
-		podspec.Share(it.object, earlier)
-		if !c.Untyped { // share the strings
-			it.object.SetNamespace(namespace)
-			it.object.SetName(u.name)
-		}
-	}
-	u.item = it
 	return u
 }
 
-func (c *Codec[T]) pack(it *Item[T], o *wire.Object, decoder *podspec.Decoder, soon bool) (err error) {
-	if c.GVK.GroupKind() != secrets {
-		c.packer.learn(o.Raw)
+func (c *Codec[T]) fill(it *Item[T], o *wire.Object, soon bool) error {
+	// Only JSON that does not fit its Go type, or a Transform, can fail. That must be
+	// found now, so that it is reported and not met by some reader.
+	if c.Transform == nil && (o.Format != wire.JSON || c.Untyped) {
+		it.packed = c.pack(o.Format, o.Raw)
+		return nil
 	}
-	it.packed = c.packer.pack(o.Format, o.Raw)
-	// Only JSON that does not fit its Go type, or a Transform, can fail later. It
-	// must be found now, so that it is reported and not met by some reader.
-	decode := func() (T, error) { return c.decode(o.Format, o.Raw, decoder) }
-	switch mayFail := o.Format == wire.JSON && !c.Untyped || c.Transform != nil; {
-	case mayFail && soon:
-		_, err = c.recent.keep(it, decode)
-	case mayFail:
-		_, err = decode()
+	object, err := c.transformed(o)
+	if err != nil {
+		return err
 	}
-	return err
+	raw, faithful := o.Raw, true
+	if c.Transform != nil {
+		raw, faithful = c.encode(o.Format, object)
+	}
+	if !faithful {
+		it.decoded.Store(&decoded[T]{object: object})
+		return nil
+	}
+	if it.packed = c.pack(o.Format, raw); soon {
+		c.usage.keepBriefly(it, object)
+	}
+	return nil
 }
 
+func (c *Codec[T]) pack(format wire.Format, raw []byte) packed {
+	if c.GVK.GroupKind() != secrets {
+		c.packer.learn(raw)
+	}
+	return c.packer.pack(format, raw)
+}
+
+// encode reports whether the bytes give the very same object back. A Transform may have set what no encoding holds.
+func (c *Codec[T]) encode(format wire.Format, object T) (raw []byte, faithful bool) {
+	var err error
+	if message, ok := Object(object).(interface{ Marshal() ([]byte, error) }); ok && format == wire.Protobuf {
+		raw, err = message.Marshal()
+	} else {
+		err = dispatch.Guard(context.Background(), func(context.Context) (err error) { // a type may have a MarshalJSON
+			raw, err = json.Marshal(object)
+			return err
+		})
+	}
+	if err != nil {
+		return nil, false
+	}
+	again, err := c.decode(format, raw, &podspec.Decoder{})
+	return raw, err == nil && reflect.DeepEqual(object, again)
+}
+
+func (c *Codec[T]) transformed(o *wire.Object) (T, error) {
+	if c.Transform == nil {
+		return c.decode(o.Format, o.Raw, &podspec.Decoder{})
+	}
+	object, err := c.decode(o.Format, o.Raw, nil) // it may be changed, so it must share nothing
+	if err == nil {
+		err = dispatch.Guard(context.Background(), func(context.Context) error { return c.Transform(object) })
+	}
+	return object, err
+}
+
+// decode lets the parts of an object share memory, unless decoder is nil.
 func (c *Codec[T]) decode(format wire.Format, raw []byte, decoder *podspec.Decoder) (T, error) {
 	object, err := c.unmarshal(format, raw, decoder)
 	typed, _ := object.(T)
@@ -146,10 +174,7 @@ func (c *Codec[T]) decode(format wire.Format, raw []byte, decoder *podspec.Decod
 	if !c.KeepManagedFields {
 		object.SetManagedFields(nil)
 	}
-	if c.Transform != nil {
-		err = dispatch.Guard(context.Background(), func(context.Context) error { return c.Transform(object) })
-	}
-	return typed, err
+	return typed, nil
 }
 
 func (c *Codec[T]) unmarshal(format wire.Format, raw []byte, decoder *podspec.Decoder) (Object, error) {
@@ -157,8 +182,7 @@ func (c *Codec[T]) unmarshal(format wire.Format, raw []byte, decoder *podspec.De
 	if u, ok := object.(*unstructured.Unstructured); ok {
 		return object, utiljson.Unmarshal(raw, &u.Object) // UnmarshalJSON insists on a kind
 	}
-	// A Transform may change the object, which must share nothing until then.
-	if format == wire.Protobuf && c.Transform == nil && podspec.In(object) {
+	if format == wire.Protobuf && decoder != nil && podspec.In(object) {
 		if decoder.Unmarshal(raw, object) {
 			return object, nil
 		}
@@ -167,24 +191,34 @@ func (c *Codec[T]) unmarshal(format wire.Format, raw []byte, decoder *podspec.De
 	return object, wire.Unmarshal(format, raw, object)
 }
 
-// object returns an item's object. It may run user code, so no lock may be held. again
-// says that the object is likely to be asked for again.
-func (c *Codec[T]) object(it *Item[T], again bool) (T, error) {
-	if it.packed == nil {
-		return it.object, nil
+// object returns an item's object. No lock may be held.
+func (c *Codec[T]) object(it *Item[T], use Use) (T, error) {
+	again := use == Read && c.usage.note(it)
+	if d := it.decoded.Load(); d != nil {
+		if !d.hit.Load() {
+			d.hit.Store(true)
+		}
+		return d.object, nil
 	}
-	if object, found := it.find(); found {
-		return object, nil
+	object, err := c.unpack(it, use == Read)
+	switch {
+	case err != nil || use == Once:
+	case again && !c.Packed:
+		object, _ = c.usage.hold(it, object)
+	default:
+		object = c.usage.keepBriefly(it, object)
 	}
-	if again {
-		return c.recent.keep(it, func() (T, error) { return c.unpack(it) })
-	}
-	return c.unpack(it)
+	return object, err
 }
 
-func (c *Codec[T]) unpack(it *Item[T]) (object T, err error) {
+func (c *Codec[T]) unpack(it *Item[T], shares bool) (object T, err error) {
 	err = c.packer.unpack(it.packed, func(format wire.Format, raw []byte) (err error) {
-		object, err = c.decode(format, raw, &podspec.Decoder{})
+		decode := func(decoder *podspec.Decoder) { object, err = c.decode(format, raw, decoder) }
+		if shares {
+			c.usage.sharer.with(format, raw, decode)
+		} else {
+			decode(&podspec.Decoder{})
+		}
 		return err
 	})
 	if err != nil {

@@ -6,7 +6,6 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/tenantry/tenantry/informers/internal/receive"
-	"github.com/tenantry/tenantry/internal/kube/podspec"
 	"github.com/tenantry/tenantry/internal/kube/wire"
 )
 
@@ -14,9 +13,6 @@ import (
 type load[T Object, D any] struct {
 	codec *Codec[T]
 	lists map[string]*list[T, D]
-
-	latest  *list[T, D]     // a LIST is in order of namespace and name, so a workload's Pods are neighbours
-	decoder podspec.Decoder // has met the objects of latest alone
 }
 
 type list[T Object, D any] struct {
@@ -39,20 +35,12 @@ func (l *load[T, D]) Add(o *wire.Object) {
 	if target == nil {
 		return
 	}
-	if target != l.latest {
-		l.latest = target
-		l.decoder.Reset()
-	}
 	b := target.bucket
 	b.partition.mu.RLock()
 	known, closed := b.objects.Get(string(o.Name)), b.closed
 	b.partition.mu.RUnlock()
-	like := known
-	if n := len(target.updates); like == nil && n > 0 {
-		like = target.updates[n-1].item
-	}
 	if !closed {
-		target.updates = append(target.updates, l.codec.read(b.name, o, known, like, &l.decoder, false))
+		target.updates = append(target.updates, l.codec.read(b.name, o, known, false))
 	}
 }
 
@@ -70,16 +58,12 @@ func (s *Store[T, D]) Event(deleted bool, o *wire.Object) {
 	b := p.buckets[string(o.Namespace)]
 	p.mu.RUnlock()
 	if b != nil {
-		b.Event(deleted, o)
+		b.readEvent(deleted, o)
 	}
 }
 
-// Event decodes or packs a watch event, with no lock held, and applies it.
+// Event packs an event of the bucket's own watch, with no lock held, and applies it.
 func (b *Bucket[T, D]) Event(deleted bool, o *wire.Object) {
-	if !b.partition.store.codec.Packed {
-		b.readEvent(deleted, o)
-		return
-	}
 	// On a goroutine of its own, the stack that packing takes does not stay with each of thousands of watches.
 	var packing sync.WaitGroup
 	packing.Go(func() { b.readEvent(deleted, o) })
@@ -87,15 +71,7 @@ func (b *Bucket[T, D]) Event(deleted bool, o *wire.Object) {
 }
 
 func (b *Bucket[T, D]) readEvent(deleted bool, o *wire.Object) {
-	b.partition.mu.RLock()
-	like := b.objects.Get(string(o.Name))
-	if like == nil {
-		for _, like = range b.objects.All() {
-			break
-		}
-	}
-	b.partition.mu.RUnlock()
-	u := b.partition.store.codec.read(b.name, o, nil, like, &podspec.Decoder{}, true)
+	u := b.partition.store.codec.read(b.name, o, nil, true)
 	u.deleted = deleted
 	b.applyEvent(u)
 }

@@ -55,7 +55,7 @@ func TestObjectsShareWhatTheyRepeatButSecretsDoNot(t *testing.T) {
 	last := func(kind string) int {
 		c, it := &Codec[Object]{GVK: schema.GroupVersionKind{Version: "v1", Kind: kind}}, &Item[Object]{}
 		for range 500 {
-			require.NoError(t, c.pack(it, &wire.Object{Format: wire.Protobuf, Raw: append(noise(100), common...)}, nil, false))
+			it.packed = c.pack(wire.Protobuf, append(noise(100), common...))
 		}
 		return len(it.packed)
 	}

@@ -107,18 +107,17 @@ func (r *Reader[T, D]) Discard() {
 }
 
 // Typed returns an item's object, if the reader shows it. No lock may be held.
-// again says that it is likely to be asked for again, so that a packed one stays decoded for a while.
-func (r *Reader[T, D]) Typed(it *Item[T], again bool) (object T, shown bool, err error) {
+func (r *Reader[T, D]) Typed(it *Item[T], use Use) (object T, shown bool, err error) {
 	if it == nil {
 		return object, false, nil
 	}
-	object, err = r.store.codec.object(it, again)
+	object, err = r.store.codec.object(it, use)
 	return object, err == nil && r.filter.matches(object), err
 }
 
 // show returns what client-go code sees of an item, or nil. No lock may be held.
-func (r *Reader[T, D]) show(f *funcs, it *Item[T], again bool) any {
-	object, shown, err := r.Typed(it, again)
+func (r *Reader[T, D]) show(f *funcs, it *Item[T], use Use) any {
+	object, shown, err := r.Typed(it, use)
 	var result any = object
 	if shown && f.transform != nil {
 		err = dispatch.Guard(context.Background(), func(context.Context) (err error) {
@@ -137,7 +136,7 @@ func (r *Reader[T, D]) show(f *funcs, it *Item[T], again bool) any {
 
 // row works out an item's place in a projection. No lock may be held.
 func (r *Reader[T, D]) row(f *funcs, it *Item[T]) *row[T] {
-	object := r.show(f, it, false)
+	object := r.show(f, it, Once)
 	if object == nil {
 		return nil
 	}
@@ -162,15 +161,15 @@ func (r *Reader[T, D]) row(f *funcs, it *Item[T]) *row[T] {
 
 // ShowChange returns what client-go code sees of two versions, through one transform.
 // Each is nil if it is absent or hidden. No lock may be held, here or in the methods below.
-func (r *Reader[T, D]) ShowChange(before, after *Item[T], again bool) (old, now any) {
+func (r *Reader[T, D]) ShowChange(before, after *Item[T], use Use) (old, now any) {
 	f := r.funcs.Load()
-	return r.show(f, before, again), r.show(f, after, again)
+	return r.show(f, before, min(use, Briefly)), r.show(f, after, use)
 }
 
 // Show returns what client-go code sees of the item that b has under a name, or nil.
 func (r *Reader[T, D]) Show(b *Bucket[T, D], name string, it *Item[T]) (object any) {
 	if f := r.funcs.Load(); f.transform == nil {
-		return r.show(f, it, true)
+		return r.show(f, it, Read)
 	}
 	r.read(b, func(p *projection[T]) {
 		if found := p.rows[name]; found != nil {
@@ -188,7 +187,7 @@ func (r *Reader[T, D]) Scan(b *Bucket[T, D], visit Visitor) {
 	if f := r.funcs.Load(); f.transform == nil {
 		items, _, _ := b.Items()
 		for _, n := range items {
-			if object := r.show(f, n.Item, true); object != nil {
+			if object := r.show(f, n.Item, Read); object != nil {
 				visit(b.name, n.Name, object)
 			}
 		}
@@ -210,7 +209,7 @@ func (r *Reader[T, D]) visitRows(b *Bucket[T, D], rows map[string]*row[T], visit
 	for name, found := range rows {
 		object := found.transformed
 		if object == nil {
-			object = r.show(&funcs{}, found.item, true)
+			object = r.show(&funcs{}, found.item, Read)
 		}
 		if object != nil {
 			visit(b.name, name, object)
@@ -224,6 +223,7 @@ func (r *Reader[T, D]) ItemsByIndex(b *Bucket[T, D], index, value string) (items
 	for name, found := range rows {
 		items = append(items, Named[T]{name, found.item})
 	}
+	slices.SortFunc(items, byName)
 	return items, open, unreadable
 }
 

@@ -1,5 +1,5 @@
-// Package store is the second step of an object's way. It decodes or packs what package
-// receive hands over, keeps it in a bucket for each tenant, and answers reads. It passes
+// Package store is the second step of an object's way. It packs what package receive
+// hands over, keeps it in a bucket for each tenant, and decodes what is read. It passes
 // each change to an [OnChange], and knows nothing of handlers.
 //
 // A store has a lock for each shard's partition, third in the order source, handlers,
@@ -7,9 +7,8 @@
 // reports its health, which takes the shard's lock. A [Reader] has a lock of its own,
 // under which nothing else is taken.
 //
-// User code never runs under a lock. A [Codec]'s Transform runs on the watch's goroutine,
-// and again whenever a packed object is decoded. A Reader's transform and index functions run
-// on the goroutine that reads.
+// User code never runs under a lock. A [Codec]'s Transform runs once for each version, on the
+// watch's goroutine. A Reader's transform and index functions run on the goroutine that reads.
 package store
 
 import (
@@ -79,6 +78,7 @@ func (s *Store[T, D]) Remove(b *Bucket[T, D]) {
 			p.buckets = map[string]*Bucket[T, D]{} // a map never shrinks, and tenants keep a closed source reachable
 		}
 		b.objects, b.more = Table[*Item[T]]{}, nil
+		b.sorted.Store(nil)
 	})
 }
 

@@ -7,6 +7,8 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/tenantry/tenantry/internal/kube/client"
 )
 
 // The labels and the annotation of every Lease, and the values of RoleLabel.
@@ -19,6 +21,9 @@ const (
 	RoleReplica = "replica"
 	RoleShard   = "shard"
 )
+
+// Resource is where the server keeps Leases.
+var Resource = client.Resource{GroupVersionResource: coordinationv1.SchemeGroupVersion.WithResource("leases"), Namespaced: true}
 
 // Quarantine holds a shard's Lease that was made anew. Nobody renews it, so the
 // shard rests for one duration, in which the holder of the old Lease stops.

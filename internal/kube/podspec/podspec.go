@@ -1,6 +1,6 @@
 // Package podspec makes decoded Pods and Pod templates smaller. A list of requests or
 // limits takes about 700 bytes as a map, which makes these lists a third of a decoded
-// Pod, and a workload's Pods repeat them. So equal lists become one map. Within a load,
+// Pod, and a workload's Pods repeat them. So equal lists become one map. Within a tenant,
 // so do equal environments, volumes, mounts, ports, arguments, tolerations and probes.
 package podspec
 

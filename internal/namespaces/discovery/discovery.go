@@ -34,13 +34,13 @@ const (
 	DefaultShards = 16
 )
 
-// system namespaces join only by name.
-var system = []string{"kube-system", "kube-public", "kube-node-lease"}
+// System namespaces join only by name.
+var System = []string{"kube-system", "kube-public", "kube-node-lease"}
 
 // Matcher returns the test of whether selector, which may be nil, makes a namespace a tenant.
 func Matcher(selector labels.Selector) func(name string, set map[string]string) bool {
 	return func(name string, set map[string]string) bool {
-		return selector != nil && selector.Matches(labels.Set(set)) && !slices.Contains(system, name)
+		return selector != nil && selector.Matches(labels.Set(set)) && !slices.Contains(System, name)
 	}
 }
 
@@ -67,7 +67,7 @@ func (r Record) Condition(component string) (corev1.NamespaceCondition, bool) {
 
 // Discovery tells a table which namespaces should be tenants.
 type Discovery struct {
-	table     *shard.Table
+	table     tables
 	log       logr.Logger
 	watches   bool // false with a static list alone: tenants then have no UID
 	feed      *feed.Feed
@@ -88,7 +88,7 @@ type Discovery struct {
 // New returns a discovery that is not running yet. selector, which text spells, is nil with a static list alone.
 func New(feeds *feed.Env, table *shard.Table, text string, selector labels.Selector, listed []string) *Discovery {
 	d := &Discovery{
-		table: table, log: feeds.Log, selector: text, matches: Matcher(selector), watches: selector != nil,
+		table: tables{table}, log: feeds.Log, selector: text, matches: Matcher(selector), watches: selector != nil,
 		synced: make(chan struct{}), refused: make(chan error, 1),
 		listed: map[string]bool{}, records: map[string]*Record{},
 	}
@@ -117,7 +117,7 @@ func (d *Discovery) KeepLeaving() (forget func(namespace string)) {
 
 func (d *Discovery) needs(r *Record) bool {
 	name := r.namespace.Name
-	return r.matches || d.listed[name] || len(r.Conditions) > 0 || d.leaving && d.table.Standing(name).Member
+	return r.matches || d.listed[name] || len(r.Conditions) > 0 || d.leaving && d.table.IsMember(name)
 }
 
 // Start returns once the first tenants are known. It waits out faults, but not
@@ -154,7 +154,7 @@ func (d *Discovery) List(name string) bool {
 		d.table.Want(r.namespace)
 	case d.watches:
 		// Nothing is kept of other namespaces, so it takes a load to find this one.
-		if !d.table.Standing(name).Member { // one that is still leaving would take this for its deletion
+		if !d.table.IsMember(name) { // one that is still leaving would take this for its deletion
 			d.table.Want(shard.Namespace{Name: name, Missing: true})
 		}
 		d.feed.Reload()
@@ -249,7 +249,7 @@ func (d *Discovery) gone(name string) {
 	d.mu.Lock()
 	_, had := d.records[name]
 	delete(d.records, name)
-	if had || d.table.Standing(name).Member {
+	if had || d.table.IsMember(name) {
 		d.noteDeleted(name)
 	}
 	if d.listed[name] {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/compat/ctrlcache"
 )
 
 // A Name is a contender and its setting, separated by a slash.
@@ -31,8 +32,11 @@ const (
 	ControllerRuntimeList      Name = "controller-runtime/list"
 	TenantryCluster            Name = "tenantry/cluster"
 	TenantryNamespaced         Name = "tenantry/namespaced"
-	PackedCluster              Name = "tenantry-packed/cluster"
-	PackedNamespaced           Name = "tenantry-packed/namespaced"
+
+	// These are whole managers, and only run when named.
+	OperatorStock      Name = "operator/stock"
+	OperatorShared     Name = "operator/shared"
+	OperatorOwnTenants Name = "operator/own-tenants"
 )
 
 // A Spec tells a contender what to do.
@@ -65,9 +69,10 @@ type job struct {
 	Spec
 	config  *rest.Config
 	handler *handler
-	fail    context.CancelCauseFunc // reports that something running in the background has stopped
-	manager *tenantry.Manager       // set by Tenantry when it starts
-	metrics *prometheus.Registry    // of the manager
+	fail    context.CancelCauseFunc     // reports that something running in the background has stopped
+	manager *tenantry.Manager           // set by Tenantry when it starts
+	lists   []func(tenant string) error // of Tenantry's views
+	metrics *prometheus.Registry        // of the manager
 }
 
 // An entry's start returns once the contender says that it is synced. It runs on until ctx ends.
@@ -93,8 +98,9 @@ var entries = []entry{
 	{ControllerRuntimeList, startControllerRuntime, byList},
 	{TenantryNamespaced, startTenantry(tenantry.WatchOptions{Scope: tenantry.ScopeNamespaced}), nil},
 	{TenantryCluster, startTenantry(tenantry.WatchOptions{Scope: tenantry.ScopeCluster}), nil},
-	{PackedNamespaced, startTenantry(tenantry.WatchOptions{Scope: tenantry.ScopeNamespaced, Packed: true}), nil},
-	{PackedCluster, startTenantry(tenantry.WatchOptions{Scope: tenantry.ScopeCluster, Packed: true}), nil},
+	{OperatorStock, startOperator(false), byList},
+	{OperatorShared, startOperator(true), nil},
+	{OperatorOwnTenants, startOperator(true, ctrlcache.OwnTenantsOnly), nil},
 }
 
 func find(name Name) (entry, error) {
@@ -128,7 +134,7 @@ func Select(patterns []string) ([]Name, error) {
 	}
 	var names []Name
 	for _, e := range entries {
-		if len(patterns) == 0 && e.name != PerNamespaceConsistent || slices.ContainsFunc(patterns, e.matches) {
+		if len(patterns) == 0 && e.name != PerNamespaceConsistent && !e.matches("operator") || slices.ContainsFunc(patterns, e.matches) {
 			names = append(names, e.name)
 		}
 	}

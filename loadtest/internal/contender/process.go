@@ -106,6 +106,12 @@ func (p *Process) Release(ctx context.Context) error { return p.tell(ctx, orderR
 // CutWatches breaks the Spec's FaultShare of the open watches.
 func (p *Process) CutWatches(ctx context.Context) error { return p.tell(ctx, orderCut) }
 
+// UseSome has Tenantry list a twentieth of its tenants every second from now on.
+func (p *Process) UseSome(ctx context.Context) error { return p.tell(ctx, orderUseSome) }
+
+// UseAll does so for all of them.
+func (p *Process) UseAll(ctx context.Context) error { return p.tell(ctx, orderUseAll) }
+
 // Frozen runs do while the process is stopped.
 func (p *Process) Frozen(do func() error) error {
 	if err := p.child.Signal(syscall.SIGSTOP); err != nil {

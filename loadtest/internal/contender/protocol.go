@@ -24,6 +24,8 @@ const (
 	orderReset    order = "reset"
 	orderRelease  order = "release"
 	orderCut      order = "cut"
+	orderUseSome  order = "use some"
+	orderUseAll   order = "use all"
 )
 
 type reply struct {

@@ -93,6 +93,10 @@ func (s *session) obey(ctx context.Context, o order) (answer reply, err error) {
 		err = s.meter.reset()
 	case orderRelease:
 		s.handler.release()
+	case orderUseSome:
+		s.use(ctx, s.Tenants[:len(s.Tenants)/20])
+	case orderUseAll:
+		s.use(ctx, s.Tenants)
 	case orderCut:
 		s.injector.CutWatches(faults.Share(s.FaultShare))
 	default:

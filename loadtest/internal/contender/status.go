@@ -10,6 +10,7 @@ import (
 
 // Status is a contender's state at one moment. Unlike Usage, it does not wait for idleness.
 type Status struct {
+	Seen     int // objects that its handlers were given
 	Deletes  int // that its handlers were told of
 	Injected int // requests that met a fault
 
@@ -32,7 +33,8 @@ func (s *session) status() (Status, error) {
 		PeakLoads: requests.PeakLoads(),
 		Throttled: requests.Count(apirecord.Status(http.StatusTooManyRequests)),
 	}
-	_, status.Deletes = s.handler.totals()
+	seen, deletes := s.handler.totals()
+	status.Seen, status.Deletes = seen.Count, deletes
 	if s.manager != nil {
 		status.Tenants, status.Ledger = s.manager.Snapshot(), s.manager.Ledger()
 	}

@@ -9,6 +9,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/tenantry/tenantry"
@@ -32,13 +33,13 @@ func startTenantry(opts tenantry.WatchOptions) func(context.Context, *job) error
 			}
 		}
 		err = errors.Join(
-			handleView[*corev1.Pod](mgr, opts, "pods", j.handler),
-			handleView[*appsv1.Deployment](mgr, opts, "deployments", j.handler),
-			handleView[*corev1.Service](mgr, opts, "services", j.handler),
-			handleView[*corev1.ConfigMap](mgr, opts, "configmaps", j.handler),
-			handleView[*corev1.Secret](mgr, opts, "secrets", j.handler))
+			handleView[*corev1.Pod](mgr, opts, "pods", j),
+			handleView[*appsv1.Deployment](mgr, opts, "deployments", j),
+			handleView[*corev1.Service](mgr, opts, "services", j),
+			handleView[*corev1.ConfigMap](mgr, opts, "configmaps", j),
+			handleView[*corev1.Secret](mgr, opts, "secrets", j))
 		if err == nil && j.Functions {
-			err = handleView[*function.Function](mgr, opts, "functions", j.handler)
+			err = handleView[*function.Function](mgr, opts, "functions", j)
 		}
 		if err == nil && j.Follow {
 			err = recordJoins(mgr, j.handler)
@@ -94,11 +95,16 @@ func recordJoins(mgr *tenantry.Manager, h *handler) error {
 	})
 }
 
-func handleView[T tenantry.Object](mgr *tenantry.Manager, opts tenantry.WatchOptions, name string, h *handler) error {
+func handleView[T tenantry.Object](mgr *tenantry.Manager, opts tenantry.WatchOptions, name string, j *job) error {
+	h := j.handler
 	view, err := tenantry.Watch[T](mgr, opts)
 	if err != nil {
 		return err
 	}
+	j.lists = append(j.lists, func(tenant string) error {
+		_, err := view.List(tenant)
+		return err
+	})
 	_, err = view.Handle(name, func(_ context.Context, event tenantry.Event[T]) error {
 		if event.Deleted {
 			h.observe(event.Object, deleted)
@@ -108,4 +114,17 @@ func handleView[T tenantry.Object](mgr *tenantry.Manager, opts tenantry.WatchOpt
 		return nil
 	})
 	return err
+}
+
+// use lists every kind in some tenants, every second until ctx ends.
+func (j *job) use(ctx context.Context, tenants []string) {
+	go wait.UntilWithContext(ctx, func(context.Context) {
+		for _, tenant := range tenants {
+			for _, list := range j.lists {
+				if err := list(tenant); err != nil {
+					j.fail(err)
+				}
+			}
+		}
+	}, time.Second)
 }
