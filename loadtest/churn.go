@@ -46,7 +46,7 @@ func (s *churnScenario) run(ctx context.Context, a *arena) error {
 		return fmt.Errorf("--joins is %d; it must be from 1 to --others, which is %d", s.joins, a.load.Others)
 	}
 	if slices.ContainsFunc(a.selected, func(n contender.Name) bool { return !n.IsTenantry() && !strings.HasPrefix(string(n), "per-namespace") }) {
-		return errors.New("--contenders: choose from tenantry, tenantry-packed and per-namespace, which follow labels")
+		return errors.New("--contenders: choose from tenantry and per-namespace, which follow labels")
 	}
 	var results report.Results[churnResult]
 	err := a.inTurn(func(name contender.Name) error {

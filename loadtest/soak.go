@@ -59,7 +59,7 @@ func (s *soakScenario) run(ctx context.Context, a *arena) (err error) {
 		return errors.New("--duration must be above 0 and at most 24h, and --others and --functions 1 or more")
 	}
 	if slices.ContainsFunc(a.selected, func(name contender.Name) bool { return !name.IsTenantry() }) {
-		return errors.New("--contenders: the peers do not provision; choose from tenantry and tenantry-packed")
+		return errors.New("--contenders: the peers do not provision; choose tenantry")
 	}
 	probed := a.fixture.Tenants.Namespaces[:min(soakProbed, a.load.Tenants)]
 	s.writer, s.targets, err = a.probes(ctx, probed, probe.Pods, function.Resource)

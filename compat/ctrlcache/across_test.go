@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -177,4 +178,39 @@ func TestSilenceAndALeftTenantsErrorAreExplained(t *testing.T) {
 	f.awaitGet(c, tenant, "c", tenantry.ErrNotTenant)
 	_, err := f.get(c, tenant, "c")
 	assert.ErrorContains(t, err, "ctrlcache.Bind")
+}
+
+func TestAChangeThatTheLastOwnerLeftUndoneIsNotStarvedByABusyObject(t *testing.T) {
+	f := newFleet(t, 8)
+	replicas := []ctrl.Manager{f.replica(ctrl.Options{}), f.replica(ctrl.Options{})}
+	var reconciles tally
+	for i, r := range []reconcile.Func{
+		func(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
+			<-ctx.Done()
+			return ctrl.Result{}, nil
+		},
+		func(_ context.Context, request ctrl.Request) (ctrl.Result, error) {
+			reconciles.add(request.String())
+			time.Sleep(time.Millisecond) // its work, during which the others come due
+			if request.Name == "c" {
+				return ctrl.Result{RequeueAfter: time.Nanosecond, Priority: new(0)}, nil
+			}
+			return ctrl.Result{}, nil
+		},
+	} {
+		require.NoError(t, withBind(replicas[i], onConfigMaps(replicas[i]), r))
+	}
+	stopFirst := f.run(replicas[0].Start)
+	f.run(replicas[1].Start)
+	f.awaitSplit(replicas[0], replicas[1])
+	for _, tenant := range f.members {
+		f.configMap(tenant, "changed")
+		f.awaitGet(replicas[1].GetCache(), tenant, "changed", nil)
+	}
+	for _, tenant := range f.members {
+		_, err := f.env.Admin.CoreV1().ConfigMaps(tenant).Patch(t.Context(), "c", types.MergePatchType, []byte(`{"data":{"a":"b"}}`), metav1.PatchOptions{})
+		require.NoError(t, err)
+	}
+	stopFirst()
+	clustertest.EventuallyEqual(t, 2*len(f.members), reconciles.keys)
 }

@@ -2,11 +2,13 @@ package ctrlcache
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
@@ -28,11 +30,22 @@ type backlog struct {
 
 type note struct {
 	at         uint32 // Unix seconds
-	knownToAll bool   // every replica has it in its backlog
-	concrete   bool   // an object has had its name
+	priority   int32
+	knownToAll bool // every replica has it in its backlog
+	concrete   bool // an object has had its name
 }
 
-func (b *backlog) note(request reconcile.Request, knownToAll bool, cached func(client.ObjectKey) bool) {
+func (n note) age() time.Duration { return time.Since(time.Unix(int64(n.at), 0)) }
+
+// urgency is the request's priority while it may still be undone. An old one goes behind what is new, as at a restart.
+func (n note) urgency() int {
+	if n.age() > rememberGone {
+		return min(int(n.priority), handler.LowPriority)
+	}
+	return int(n.priority)
+}
+
+func (b *backlog) note(request reconcile.Request, priority int, knownToAll bool, cached func(client.ObjectKey) bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.notes == nil {
@@ -42,7 +55,13 @@ func (b *backlog) note(request reconcile.Request, knownToAll bool, cached func(c
 		b.notes[request.Namespace] = map[string]note{}
 	}
 	n, had := b.notes[request.Namespace][request.Name]
-	b.notes[request.Namespace][request.Name] = note{uint32(time.Now().Unix()), n.knownToAll || knownToAll, n.concrete || cached(request.NamespacedName)}
+	if had {
+		priority = max(priority, n.urgency())
+	}
+	b.notes[request.Namespace][request.Name] = note{
+		at: uint32(time.Now().Unix()), priority: int32(min(max(priority, math.MinInt32), math.MaxInt32)),
+		knownToAll: n.knownToAll || knownToAll, concrete: n.concrete || cached(request.NamespacedName),
+	}
 	if !had {
 		b.size++
 	}
@@ -55,7 +74,7 @@ func (b *backlog) note(request reconcile.Request, knownToAll bool, cached func(c
 func (b *backlog) prune(cached func(client.ObjectKey) bool) {
 	for namespace, notes := range b.notes {
 		for name, n := range notes {
-			age := time.Since(time.Unix(int64(n.at), 0))
+			age := n.age()
 			if (age > rememberAbstract || n.concrete && age > rememberGone) && !cached(client.ObjectKey{Namespace: namespace, Name: name}) {
 				delete(notes, name)
 				b.size--
@@ -97,11 +116,13 @@ func (b *backlog) namespaces() []string {
 	return slices.Collect(maps.Keys(b.notes))
 }
 
-func (b *backlog) in(namespace string) (requests []reconcile.Request) {
+// in returns a namespace's requests, with their priorities.
+func (b *backlog) in(namespace string) map[reconcile.Request]int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for name := range b.notes[namespace] {
-		requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKey{Namespace: namespace, Name: name}})
+	requests := map[reconcile.Request]int{}
+	for name, n := range b.notes[namespace] {
+		requests[reconcile.Request{NamespacedName: client.ObjectKey{Namespace: namespace, Name: name}}] = n.urgency()
 	}
 	return requests
 }

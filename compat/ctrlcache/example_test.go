@@ -108,16 +108,20 @@ func ExampleBind() {
 	}
 }
 
-// The operator's finalizer comes off the objects of a namespace that stops being a tenant.
+// A namespace that stops being a tenant gets the clean-up that its objects' finalizers stand for.
 func ExampleLastCall() {
 	mgr, err := managerAfter(ctrl.GetConfigOrDie())
 	if err != nil {
 		log.Fatal(err)
 	}
-	var reconciler reconcile.Reconciler // which adds the finalizer
+	var reconciler reconcile.Reconciler                  // which adds the finalizer
+	var deleteBucket func(context.Context, string) error // which it calls for an object that is deleted
 	letGo := ctrlcache.LastCall(&corev1.ConfigMap{}, func(ctx context.Context, object *corev1.ConfigMap) error {
-		if !controllerutil.RemoveFinalizer(object, "example.com/clean-up") {
+		if !controllerutil.RemoveFinalizer(object, "example.com/bucket") {
 			return nil
+		}
+		if err := deleteBucket(ctx, object.Data["bucket"]); err != nil {
+			return err
 		}
 		return mgr.GetClient().Update(ctx, object)
 	})
@@ -127,7 +131,30 @@ func ExampleLastCall() {
 	}
 }
 
-// A webhook may be asked about the tenant of any replica.
+// Each replica caches only the tenants that it serves.
+func ExampleOwnTenantsOnly() {
+	options := tenantry.Options{Name: "sites", Selector: "example.com/sites=true", Coordination: &tenantry.Coordination{Namespace: "sites-system"}}
+	_, err := ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{
+		NewCache: ctrlcache.New(options, ctrlcache.OwnTenantsOnly),
+	})
+	log.Print(err)
+}
+
+// A second cache follows the same tenants. It has no Coordination, since it divides no work.
+func ExampleNew_secondCache() {
+	mgr, err := managerAfter(ctrl.GetConfigOrDie())
+	if err != nil {
+		log.Fatal(err)
+	}
+	newCache := ctrlcache.New(tenantry.Options{Selector: "example.com/sites=true"})
+	targets, err := newCache(mgr.GetConfig(), cache.Options{Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper()})
+	if err == nil {
+		err = mgr.Add(targets)
+	}
+	log.Print(err)
+}
+
+// Under OwnTenantsOnly, a webhook may be asked about the tenant of any replica.
 func ExampleAnyTenant() {
 	mgr, err := managerAfter(ctrl.GetConfigOrDie())
 	if err != nil {

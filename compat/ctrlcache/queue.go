@@ -9,7 +9,6 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -97,26 +96,27 @@ func (q *queue) add(request reconcile.Request, o priorityqueue.AddOpts, from ori
 		return
 	}
 	// Before the look at the shard, so that taking it meanwhile finds the request.
-	q.remember(request, from == fromEveryReplica)
+	priority := ptr.Deref(o.Priority, 0)
+	q.remember(request, priority, from == fromEveryReplica)
 	switch delayed := o.After > 0 || o.RateLimited; {
 	case t.owns(request):
 		q.Queue.AddWithOpts(o, request)
 	case from == fromEveryReplica:
 	case delayed && q.Working(request): // a Reconcile that has lost its shard
-		q.passOnIfUnknown(request, ptr.Deref(o.Priority, 0))
+		q.passOnIfUnknown(request, priority)
 	case delayed && t.seesAll:
 		q.backlog.markUnknown(request) // so that it is passed on when it is due
 		q.Queue.AddWithOpts(o, request)
 	default:
-		t.routes.send(q.name, request, ptr.Deref(o.Priority, 0))
+		t.routes.send(q.name, request, priority)
 	}
 }
 
 // remember keeps a request for whenever this replica comes to own it. Where a replica
 // caches only its own tenants, the events of a tenant that it takes bring that one's requests.
-func (q *queue) remember(request reconcile.Request, knownToAll bool) {
+func (q *queue) remember(request reconcile.Request, priority int, knownToAll bool) {
 	if t := q.tenancy; t.seesAll || t.everywhere(request) {
-		q.backlog.note(request, knownToAll, t.cache.holds)
+		q.backlog.note(request, priority, knownToAll, t.cache.holds)
 	}
 }
 
@@ -148,11 +148,14 @@ func (q *queue) GetWithPriority() (request reconcile.Request, priority int, shut
 	}
 }
 
-// replay queues what the last owner may have left undone, behind what is new, as a restart does.
-func (q *queue) replay(requests []reconcile.Request) {
-	var o priorityqueue.AddOpts
-	if q.priorities {
-		o.Priority = new(handler.LowPriority)
+// replay queues those of a namespace's requests that the last owner may have left undone, and that pass a test.
+func (q *queue) replay(namespace string, passes func(reconcile.Request) bool) {
+	for request, priority := range q.backlog.in(namespace) {
+		if !q.priorities {
+			priority = 0
+		}
+		if passes(request) {
+			q.Queue.AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, request)
+		}
 	}
-	q.Queue.AddWithOpts(o, requests...)
 }

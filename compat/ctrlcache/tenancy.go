@@ -211,9 +211,7 @@ func (t *tenancy) acquired(index int) {
 	for _, q := range t.allQueues() {
 		for _, namespace := range q.backlog.namespaces() {
 			if namespace == "" || shard.Of(namespace, shards) == index {
-				q.replay(slices.DeleteFunc(q.backlog.in(namespace), func(r reconcile.Request) bool {
-					return shard.Of(placeOf(r), shards) != index || !t.mayRun(r)
-				}))
+				q.replay(namespace, func(r reconcile.Request) bool { return shard.Of(placeOf(r), shards) == index && t.mayRun(r) })
 			}
 		}
 	}
@@ -222,7 +220,7 @@ func (t *tenancy) acquired(index int) {
 
 func (t *tenancy) activated(_ context.Context, tenant part.Tenant) error {
 	for _, q := range t.allQueues() {
-		q.replay(q.backlog.in(tenant.Name))
+		q.replay(tenant.Name, func(reconcile.Request) bool { return true })
 	}
 	return nil
 }
