@@ -71,7 +71,7 @@ type tenantCache struct {
 	env     *informers.Env // of the tenants that are cached
 	options cache.Options  // with Scheme, Mapper and HTTPClient set
 	layout  *layout
-	packed  map[schema.GroupVersionKind]bool // never changed once the cache is in use
+	tunings map[schema.GroupVersionKind]tuning // never changed once the cache is in use
 	gate    *gate
 	kinds   kinds
 	tenancy *tenancy
@@ -103,7 +103,7 @@ func newCache(config *rest.Config, options tenantry.Options, o cache.Options, se
 	if err != nil {
 		return nil, err
 	}
-	c := &tenantCache{manager: manager, env: extend.Sources(manager), options: o, packed: map[schema.GroupVersionKind]bool{}, stopped: make(chan struct{})}
+	c := &tenantCache{manager: manager, env: extend.Sources(manager), options: o, tunings: map[schema.GroupVersionKind]tuning{}, stopped: make(chan struct{})}
 	if seesAll {
 		if c.env, err = extend.AllSources(manager); err != nil {
 			return nil, err

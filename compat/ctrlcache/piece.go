@@ -61,7 +61,7 @@ func (c *tenantCache) newPiece(k *kind, like client.Object, a area) (*piece, err
 	p.query = informers.Options{
 		Like: like, GVK: k.gvk, LabelSelector: a.LabelSelector.String(), FieldSelector: a.FieldSelector.String(), Optional: true,
 		// Operators may read managedFields, and have cache.TransformStripManagedFields if they do not.
-		KeepManagedFields: true, Transform: inPlace(a.Transform), Packed: c.packed[k.gvk],
+		KeepManagedFields: true, Transform: inPlace(a.Transform), Packed: c.tunings[k.gvk].packed, Scope: c.tunings[k.gvk].scope,
 	}
 	// As in the stock cache, naming namespaces takes no right outside them.
 	only := a.namespaces

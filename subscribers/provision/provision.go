@@ -10,11 +10,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -67,10 +64,9 @@ func configure(mgr *tenantry.Manager, opts Options, selector string, listed []st
 	if err != nil {
 		return apply.Config{}, fmt.Errorf("provision: %w", err)
 	}
-	own, _ := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/namespace") // absent outside a cluster
 	return apply.Config{
 		Install: install, Host: host{mgr, listed}, Server: server{extend.Feeds(mgr), extend.Feeds(mgr).Client}, REST: mgr.RESTConfig(), MaxDeletes: opts.MaxDeletes, Force: opts.ForceSweep, Now: time.Now,
-		Namespace: cmp.Or(opts.Namespace, cmp.Or(o.Coordination, &tenantry.Coordination{}).Namespace, strings.TrimSpace(string(own)), metav1.NamespaceDefault),
+		Namespace: cmp.Or(opts.Namespace, cmp.Or(o.Coordination, &tenantry.Coordination{}).Namespace, client.OwnNamespace()),
 	}, nil
 }
 

@@ -66,3 +66,22 @@ func TestAProviderWithoutPrioritiesIsRefused(t *testing.T) {
 	_, err := metricsFrom(struct{ workqueue.MetricsProvider }{}, true)
 	require.ErrorContains(t, err, "no depth by priority")
 }
+
+func TestARequestThatIsAlwaysUrgentStarvesNoOther(t *testing.T) {
+	metrics, err := StockMetrics(true)
+	require.NoError(t, err)
+	synctest.Test(t, func(t *testing.T) {
+		q := New("starving", workqueue.DefaultTypedItemBasedRateLimiter[reconcile.Request](), metrics)
+		defer q.ShutDown()
+		busy := reconcile.Request{NamespacedName: types.NamespacedName{Namespace: "a", Name: "busy"}}
+		q.AddWithOpts(priorityqueue.AddOpts{Priority: new(-100)}, reconcile.Request{NamespacedName: types.NamespacedName{Namespace: "a", Name: "found at the start"}})
+		began := time.Now()
+		for got := busy; got == busy; time.Sleep(100 * time.Millisecond) {
+			require.Less(t, time.Since(began), 2*overdue)
+			q.AddWithOpts(priorityqueue.AddOpts{}, busy)
+			got, _, _ = q.GetWithPriority()
+			q.Done(got)
+		}
+		require.Greater(t, time.Since(began), overdue)
+	})
+}

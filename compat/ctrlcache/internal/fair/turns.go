@@ -1,6 +1,18 @@
 package fair
 
-import "container/heap"
+import (
+	"cmp"
+	"container/heap"
+	"slices"
+	"time"
+)
+
+// A line whose urgent items never run out would starve the rest, such as the changes that a new replica
+// finds at its start. So after maxPasses of them in a row, the oldest item goes first if it has waited for overdue.
+const (
+	maxPasses = 16
+	overdue   = 10 * time.Second
+)
 
 // turns is the order of the items that are due: the first of each namespace that has any, round and round.
 type turns struct {
@@ -22,10 +34,13 @@ func (t *turns) push(it *item) {
 	if t.lines == nil {
 		t.lines = map[string]*line{}
 	}
-	if t.lines[namespace] == nil {
-		t.lines[namespace], t.order = &line{}, append(t.order, namespace)
+	l := t.lines[namespace]
+	if l == nil {
+		l = &line{lowest: it.priority}
+		t.lines[namespace], t.order = l, append(t.order, namespace)
 	}
-	heap.Push(t.lines[namespace], it)
+	l.lowest = min(l.lowest, it.priority)
+	heap.Push(&l.items, it)
 }
 
 // stamp puts an item behind the others of its priority.
@@ -36,14 +51,14 @@ func (t *turns) stamp(it *item) {
 
 // move is for an item that has a new priority and stamp.
 func (t *turns) move(it *item) {
-	heap.Fix(t.lines[it.request.Namespace], it.index)
+	heap.Fix(&t.lines[it.request.Namespace].items, it.index)
 }
 
 func (t *turns) pop() *item {
 	namespace := t.order[0]
 	l := t.lines[namespace]
-	first, _ := heap.Pop(l).(*item)
-	if t.order = t.order[1:]; l.Len() > 0 {
+	first, _ := heap.Remove(&l.items, l.next().index).(*item)
+	if t.order = t.order[1:]; len(l.items) > 0 {
 		t.order = append(t.order, namespace)
 	} else {
 		delete(t.lines, namespace)
@@ -51,28 +66,49 @@ func (t *turns) pop() *item {
 	return first
 }
 
-// A line is one namespace's items, as a heap: by priority, and then by arrival.
-type line []*item
-
-func (l line) Len() int { return len(l) }
-
-func (l line) Less(i, j int) bool {
-	return l[i].priority > l[j].priority || l[i].priority == l[j].priority && l[i].arrival < l[j].arrival
+// A line is one namespace's items.
+type line struct {
+	items  byUrgency
+	lowest int // the lowest priority that it has had
+	passes int // items in a row that went out above that
 }
 
-func (l line) Swap(i, j int) {
-	l[i], l[j] = l[j], l[i]
-	l[i].index, l[j].index = i, j
+func (l *line) next() *item {
+	first := l.items[0]
+	if l.passes++; first.priority == l.lowest {
+		l.passes = 0
+	}
+	if l.passes > maxPasses {
+		l.passes = 0
+		if oldest := slices.MinFunc(l.items, func(a, b *item) int { return cmp.Compare(a.arrival, b.arrival) }); time.Since(oldest.at) > overdue {
+			return oldest
+		}
+	}
+	return first
 }
 
-func (l *line) Push(x any) {
+// byUrgency is a heap: by priority, and then by arrival.
+type byUrgency []*item
+
+func (h byUrgency) Len() int { return len(h) }
+
+func (h byUrgency) Less(i, j int) bool {
+	return h[i].priority > h[j].priority || h[i].priority == h[j].priority && h[i].arrival < h[j].arrival
+}
+
+func (h byUrgency) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].index, h[j].index = i, j
+}
+
+func (h *byUrgency) Push(x any) {
 	it, _ := x.(*item)
-	it.index, *l = len(*l), append(*l, it)
+	it.index, *h = len(*h), append(*h, it)
 }
 
-func (l *line) Pop() any {
-	last := len(*l) - 1
-	it := (*l)[last]
-	(*l)[last], *l = nil, (*l)[:last]
+func (h *byUrgency) Pop() any {
+	last := len(*h) - 1
+	it := (*h)[last]
+	(*h)[last], *h = nil, (*h)[:last]
 	return it
 }

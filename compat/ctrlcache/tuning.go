@@ -7,6 +7,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+
+	"github.com/tenantry/tenantry/informers"
 )
 
 // Packed makes a cache from [New] keep few objects of these kinds decoded, however many are
@@ -14,6 +16,22 @@ import (
 //
 // The cache is refused if its options have a stock informer serve one of the kinds.
 func Packed(newCache cache.NewCacheFunc, objects ...client.Object) cache.NewCacheFunc {
+	return tuned(newCache, objects, "pack", func(t *tuning) { t.packed = true })
+}
+
+// Namespaced makes a cache from [New] watch these kinds in each tenant, even if it may watch them
+// cluster-wide, so that no other namespace's objects reach the process. It is refused as [Packed] is.
+func Namespaced(newCache cache.NewCacheFunc, objects ...client.Object) cache.NewCacheFunc {
+	return tuned(newCache, objects, "confine", func(t *tuning) { t.scope = informers.ScopeNamespaced })
+}
+
+// tuning is what cache.Options cannot say about a kind.
+type tuning struct {
+	packed bool
+	scope  informers.Scope
+}
+
+func tuned(newCache cache.NewCacheFunc, objects []client.Object, verb string, change func(*tuning)) cache.NewCacheFunc {
 	return func(config *rest.Config, options cache.Options) (cache.Cache, error) {
 		made, err := newCache(config, options)
 		if err != nil {
@@ -24,16 +42,16 @@ func Packed(newCache cache.NewCacheFunc, objects ...client.Object) cache.NewCach
 			return nil, err
 		}
 		for _, object := range objects {
-			if err := c.pack(object); err != nil {
-				return nil, fmt.Errorf("ctrlcache: cannot pack %T: %w", object, err)
+			if err := c.tune(object, change); err != nil {
+				return nil, fmt.Errorf("ctrlcache: cannot %s %T: %w", verb, object, err)
 			}
 		}
 		return c, nil
 	}
 }
 
-// pack comes before the cache's first use.
-func (c *tenantCache) pack(object client.Object) error {
+// tune comes before the cache's first use.
+func (c *tenantCache) tune(object client.Object, change func(*tuning)) error {
 	gvk, err := apiutil.GVKForObject(object, c.options.Scheme)
 	if err != nil {
 		return err
@@ -44,6 +62,8 @@ func (c *tenantCache) pack(object client.Object) error {
 			return fmt.Errorf("a stock informer serves %s, because of NewInformer, EnableWatchBookmarks or ByObject.Namespaces", gvk.Kind)
 		}
 	}
-	c.packed[gvk] = true
+	t := c.tunings[gvk]
+	change(&t)
+	c.tunings[gvk] = t
 	return nil
 }
