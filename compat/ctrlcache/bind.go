@@ -35,7 +35,7 @@ func Bind(mgr manager.Manager, r reconcile.Reconciler, options ...BindOption) re
 		return reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) { return reconcile.Result{}, err })
 	}
 	c.tenancy.update(func() { c.tenancy.binds++ })
-	return &bound{c.tenancy, Reconciler(r)}
+	return &bound{tenancy: c.tenancy, inner: Reconciler(r)}
 }
 
 // failure is a runnable that ends its manager, on every replica.
@@ -54,6 +54,7 @@ func placeOf(request reconcile.Request) string { return cmp.Or(request.Namespace
 type bound struct {
 	tenancy *tenancy
 	inner   reconcile.Reconciler
+	spans   spans
 }
 
 func (b *bound) Reconcile(parent context.Context, request reconcile.Request) (reconcile.Result, error) {
@@ -63,15 +64,13 @@ func (b *bound) Reconcile(parent context.Context, request reconcile.Request) (re
 		return requeueSoon(), nil // the queue sees to it that the owner has the request
 	}
 	defer release()
-	ctx, cancel := context.WithCancel(parent)
-	defer cancel()
-	defer context.AfterFunc(owned, cancel)()
+	lasts := owned
 
 	if namespace != "" && !t.cache.pinned(namespace) {
 		switch membership, exit := t.enter(namespace); {
 		case membership != nil:
 			defer exit()
-			defer context.AfterFunc(membership, cancel)()
+			lasts = membership
 		case t.hasLeft(namespace):
 			return reconcile.Result{}, nil
 		case t.manager.Standing(namespace).Selected && !t.deleted(namespace):
@@ -79,6 +78,7 @@ func (b *bound) Reconcile(parent context.Context, request reconcile.Request) (re
 		}
 	}
 
+	ctx := b.spans.within(parent, owned, lasts)
 	result, err := b.inner.Reconcile(ctx, request)
 	switch {
 	case ctx.Err() == nil || parent.Err() != nil:

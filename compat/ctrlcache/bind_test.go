@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -235,4 +236,24 @@ func TestLeavingEndsTheReconcileDropsTheQueueAndMakesTheLastCalls(t *testing.T) 
 	}
 	clustertest.EventuallyEqual(t, 5, func() int { return reconciles.of(stayer) })
 	assert.Equal(t, 1, reconciles.of(leaver))
+}
+
+func TestAContextOutlivesItsReconcileAndEndsWithTheTenant(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, "configmaps")
+	tenant := f.tenants.Create(t, 1)[0]
+	f.configMap(tenant, "first")
+	mgr, contexts := f.manager(), make(chan context.Context, 2)
+	require.NoError(t, withBind(mgr, onConfigMaps(mgr), func(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
+		contexts <- ctx
+		return ctrl.Result{}, nil
+	}))
+	f.run(mgr.Start)
+	first := clustertest.Receive(t, "a Reconcile", contexts)
+	f.configMap(tenant, "second")
+	second := clustertest.Receive(t, "the next, on the one worker", contexts)
+	require.NoError(t, first.Err())
+	assert.NotEqual(t, controller.ReconcileIDFromContext(first), controller.ReconcileIDFromContext(second))
+	f.tenants.Unlabel(t, tenant)
+	clustertest.Receive(t, "its end", first.Done())
 }
