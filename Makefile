@@ -30,7 +30,7 @@ RACE = $(shell test "$$($(GO) env CGO_ENABLED)" = 1 && command -v $$($(GO) env C
 TEST = $(GO) test -vet=off -timeout 20m
 RUN_TESTS = CGO_ENABLED=$(if $(RACE),1,0) bin/progress $(TEST) $(RACE) $(TESTFLAGS)
 
-.PHONY: help build dist image demo test test-unit test-model test-server test-fission fission-bundle fission-bundle-stock fission-load test-ops test-node test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress bin/image
+.PHONY: help build dist image demo test test-unit test-model test-server test-fission fission-bundle fission-bundle-stock fission-load test-ops test-node test-fission-node test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress bin/image
 
 help:
 	@echo 'make build          build bin/tenantry'
@@ -42,8 +42,9 @@ help:
 	@echo "make test-model     run provisioning's model at length (TESTFLAGS=-rapid.seed=0 for new orders of events)"
 	@echo 'make test-server    test only the packages whose results depend on the Kubernetes version'
 	@echo 'make fission-bundle build bin/fission-bundle: Fission on Tenantry'
-	@echo "make test-fission   test that bundle's processes on a local cluster"
-	@echo 'make fission-load   compare that bundle with the stock one (LOADFLAGS="-tenants 500 -churn 0")'
+	@echo "make test-fission   test that bundle's processes on a local cluster; needs Linux, helm and kubectl"
+	@echo "make test-fission-node run Fission's chart with that bundle in real Pods; needs what test-node does"
+	@echo 'make fission-load   compare that bundle with two stock modes (LOADFLAGS="-tenants 500 -churn 0")'
 	@echo 'make test-ops       test the chart, image, dashboards, alerts and status page; see docs/contributing.md for its programs'
 	@echo 'make test-node      test the chart and the image in real Pods, in a QEMU guest; needs root on Debian, and micromamba'
 	@echo "make test-tutorials run the tutorials' commands; needs kubectl"
@@ -102,12 +103,15 @@ fission-bundle:
 fission-bundle-stock: fission-bundle
 	GO='$(GO)' $(FISSION)/build.sh bin/fission-bundle-stock stock
 
+# Fission's servers listen on every address, so they get a network of their own.
+NO_NETWORK := unshare --net --map-root-user
+
 fission-load: fission-bundle-stock cluster-binaries
-	cd $(FISSION) && CGO_ENABLED=0 $(GO) run ./load -ours '$(CURDIR)/bin/fission-bundle' -stock '$(CURDIR)/bin/fission-bundle-stock' $(LOADFLAGS)
+	cd $(FISSION) && CGO_ENABLED=0 $(GO) run -exec '$(NO_NETWORK)' ./load -ours '$(CURDIR)/bin/fission-bundle' -stock '$(CURDIR)/bin/fission-bundle-stock' $(LOADFLAGS)
 
 # The other modules run without the race detector, which would mean compiling their dependencies twice.
 test-fission: fission-bundle-stock cluster-binaries
-	cd $(FISSION) && CGO_ENABLED=0 $(TEST) $(TESTFLAGS) ./...
+	cd $(FISSION) && CGO_ENABLED=0 $(TEST) -exec '$(NO_NETWORK)' $(TESTFLAGS) ./...
 
 test-ops: build cluster-binaries
 	cd deploy && CGO_ENABLED=0 $(TEST) -count=1 ./generate ./image
@@ -122,7 +126,14 @@ test-node: build cluster-binaries
 	bin/image -binary bin/released -license "$$released/LICENSE" -platform linux/amd64 -tag tenantry:released -out bin/released.tar && \
 	cd deploy && PATH=$$node:$$PATH TENANTRY_NODE=$$node TENANTRY_RELEASED=$$released \
 		TENANTRY_IMAGES='$(CURDIR)/dist/linux-amd64/image.tar:$(CURDIR)/bin/released.tar' \
-		CGO_ENABLED=0 $(TEST) -tags ops -count=1 -exec 'unshare --net' -v ./nodetest $(TESTFLAGS)
+		CGO_ENABLED=0 $(TEST) -tags ops -count=1 -exec 'unshare --net' -v ./nodetest -run TestChart $(TESTFLAGS)
+
+test-fission-node: export TENANTRY_KUBE_VERSION := 1.34
+test-fission-node: fission-bundle cluster-binaries
+	cd $(FISSION) && CGO_ENABLED=0 $(GO) build -ldflags '-s -w' -o '$(CURDIR)/bin/' github.com/fission/fission/cmd/fetcher ./internal/runtime
+	node=$$(timeout 20m .ci/node) && source=$$($(GO) list -C $(FISSION) -m -f '{{.Dir}}' github.com/fission/fission) && \
+	cd deploy && PATH=$$node:$$PATH TENANTRY_NODE=$$node TENANTRY_FISSION=$$source \
+		CGO_ENABLED=0 $(TEST) -tags ops -count=1 -timeout 30m -exec 'unshare --net' -v ./nodetest -run TestFission $(TESTFLAGS)
 
 # The tutorials need kubectl, and so have a build tag.
 test-tutorials: build cluster-binaries
@@ -145,7 +156,7 @@ cluster-binaries:
 	@CGO_ENABLED=0 $(GO) run ./internal/localcluster/fetch
 
 # The flags that make each scenario small. These mostly wait, so three run at once, the longest first.
-SMOKE := startup churn outage admission events soak faults noisy kill onboard memory operator-memory longlist cut sparse
+SMOKE := startup churn outage admission events soak faults noisy kill onboard memory operator-memory daemon-memory longlist cut sparse
 smoke.startup := --tenants 20 --others 20 --functions 1
 smoke.churn := --tenants 10 --others 10 --joins 10
 smoke.outage := --tenants 20 --down 3s --contenders tenantry,per-namespace/list
@@ -158,6 +169,7 @@ smoke.kill := --tenants 20 --others 10 --kills 5 --daemon bin/tenantry
 smoke.onboard := --tenants 20 --concurrency 8
 smoke.memory := --tenants 10
 smoke.operator-memory := --tenants 20 --rest 0s
+smoke.daemon-memory := --tenants 5 --daemon bin/tenantry
 smoke.longlist := --tenants 5
 smoke.cut := --tenants 5 --contenders tenantry
 smoke.sparse := --tenants 5 --others 495

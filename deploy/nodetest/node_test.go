@@ -52,7 +52,8 @@ func setting(t *testing.T, variable string) string {
 	return value
 }
 
-func startNode(t *testing.T) *node {
+// startNode gives the node these image archives, and busybox.
+func startNode(t *testing.T, images ...string) *node {
 	t.Helper()
 	programs := setting(t, "TENANTRY_NODE")
 	addresses, err := net.InterfaceAddrs()
@@ -74,7 +75,7 @@ func startNode(t *testing.T) *node {
 		"-append", "root=/dev/nvme0n1 rw rootwait init=/init console=ttyS0 quiet panic=-1 mitigations=off",
 		"-drive", "if=none,id=root,format=raw,snapshot=on,file="+filepath.Join(programs, "disk"),
 		"-device", "nvme,drive=root,serial=root",
-		"-drive", "if=virtio,format=raw,readonly=on,file="+n.secondDisk(t, programs),
+		"-drive", "if=virtio,format=raw,readonly=on,file="+n.secondDisk(t, programs, images),
 		"-netdev", "tap,id=net,ifname=tap0,script=no,downscript=no", "-device", "virtio-net-pci,netdev=net,romfile=",
 		"-device", "virtio-rng-pci")
 	n.spawn(t, filepath.Join(programs, "kube-scheduler"), "--kubeconfig", n.kubeconfig, "--leader-elect=false", "--secure-port=0")
@@ -108,15 +109,15 @@ func (n *node) spawn(t *testing.T, program string, args ...string) *localcluster
 }
 
 // secondDisk holds what differs between runs: the boot script, the credentials and the images.
-func (n *node) secondDisk(t *testing.T, programs string) string {
+func (n *node) secondDisk(t *testing.T, programs string, images []string) string {
 	t.Helper()
 	dir := t.TempDir()
 	write(t, filepath.Join(dir, "boot.sh"), read(t, "testdata/boot.sh"))
 	write(t, filepath.Join(dir, "addresses"), fmt.Sprintf("HOST=%s\nGUEST=%s\n", hostAddress, guestAddress))
-	for i, archive := range filepath.SplitList(setting(t, "TENANTRY_IMAGES")) {
-		write(t, filepath.Join(dir, fmt.Sprintf("tenantry-%d.tar", i)), read(t, archive))
+	for i, archive := range images {
+		write(t, filepath.Join(dir, fmt.Sprintf("image-%d.tar", i)), read(t, archive))
 	}
-	writeBusybox(t, filepath.Join(dir, "busybox.tar"), read(t, filepath.Join(programs, "busybox")))
+	writeImage(t, filepath.Join(dir, "busybox.tar"), busybox, filepath.Join(programs, "busybox"), "sleep", "86400")
 	config := n.AdminConfig()
 	config.Host = strings.Replace(config.Host, "127.0.0.1", hostAddress, 1)
 	require.NoError(t, localcluster.WriteKubeconfig(filepath.Join(dir, "kubeconfig"), config))
@@ -126,23 +127,25 @@ func (n *node) secondDisk(t *testing.T, programs string) string {
 	return disk
 }
 
-func writeBusybox(t *testing.T, path, program string) {
+// writeImage makes an image of one program, which keeps its name.
+func writeImage(t *testing.T, path, imageName, programPath string, args ...string) {
 	t.Helper()
+	program, base := read(t, programPath), filepath.Base(programPath)
 	var files bytes.Buffer
 	w := tar.NewWriter(&files)
-	require.NoError(t, w.WriteHeader(&tar.Header{Name: "busybox", Mode: 0o755, Size: int64(len(program))}))
+	require.NoError(t, w.WriteHeader(&tar.Header{Name: base, Mode: 0o755, Size: int64(len(program))}))
 	_, err := io.WriteString(w, program)
 	require.NoError(t, errors.Join(err, w.Close()))
-	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files.Bytes())), nil })
+	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files.Bytes())), nil }, tarball.WithCompressedCaching)
 	require.NoError(t, err)
 	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 		OS: "linux", Architecture: "amd64", RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.Config{Entrypoint: []string{"/busybox"}, Cmd: []string{"sleep", "86400"}},
+		Config: v1.Config{Entrypoint: []string{"/" + base}, Cmd: args},
 	})
 	require.NoError(t, err)
 	image, err = mutate.AppendLayers(image, layer)
 	require.NoError(t, err)
-	tag, err := name.NewTag(busybox)
+	tag, err := name.NewTag(imageName)
 	require.NoError(t, err)
 	require.NoError(t, tarball.WriteToFile(path, tag, image))
 }

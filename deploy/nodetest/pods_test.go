@@ -30,7 +30,7 @@ func settings(plan string) string {
 
 func TestChartInRealPods(t *testing.T) {
 	released := version{chart: filepath.Join(setting(t, "TENANTRY_RELEASED"), "deploy/helm/tenantry"), tag: "released"}
-	n := startNode(t)
+	n := startNode(t, filepath.SplitList(setting(t, "TENANTRY_IMAGES"))...)
 	t.Run("new", func(t *testing.T) { testNewInstall(t, n.newRelease(t, "platform")) })
 	t.Run("released", func(t *testing.T) { testUpgrade(t, n.newRelease(t, "earlier"), released) })
 }

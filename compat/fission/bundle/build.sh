@@ -39,4 +39,4 @@ done
 cp go.mod go.sum "$work"
 $go mod edit -replace "$module=$work/fission" "$work/go.mod"
 CGO_ENABLED=0 $go build -modfile "$work/go.mod" -buildvcs=false -o "$output" \
-	-ldflags "-X $module/pkg/info.Version=$version" $module/cmd/fission-bundle
+	-ldflags "-s -w -X $module/pkg/info.Version=$version" $module/cmd/fission-bundle

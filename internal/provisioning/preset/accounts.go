@@ -23,6 +23,7 @@ type account struct {
 var (
 	get    = []string{"get"}
 	read   = []string{"get", "list", "watch"}
+	report = []string{"get", "update", "patch"}
 	manage = []string{"get", "list", "watch", "create", "patch", "delete"}
 	write  = []string{"get", "list", "watch", "create", "update", "patch", "delete"}
 )
@@ -30,7 +31,7 @@ var (
 // tenantAccounts run in function and builder Pods.
 var tenantAccounts = []account{
 	{"fission-fetcher", []rbacv1.PolicyRule{
-		allow(get, "", "pods", "configmaps", "secrets"),
+		allow(get, "", "pods", "configmaps", "secrets", "serviceaccounts"),
 		allow(get, fissionGroup, "packages"),
 		allow([]string{"get", "list", "watch", "create", "update", "patch"}, "", "events"),
 	}},
@@ -40,11 +41,14 @@ var tenantAccounts = []account{
 	}},
 }
 
-// controlPlaneAccounts get the namespaced rights that Fission's chart gives them in a static namespace.
+// controlPlaneAccounts get the rights that Fission's chart v1.27.0 gives them in a static namespace, but
+// for Leases, which they keep in their own, and for making accounts, which is the daemon's job here.
 var controlPlaneAccounts = []account{
 	{"fission-executor", []rbacv1.PolicyRule{
 		allow(write, fissionGroup, "environments", "functions", "packages"),
-		allow(manage, "", "pods", "services", "replicationcontrollers"),
+		allow(report, fissionGroup, "functions/status"),
+		allow(manage, "", "pods", "replicationcontrollers"),
+		allow(write, "", "services"),
 		allow([]string{"get", "list", "watch", "create", "patch"}, "", "events"),
 		allow(read, "", "configmaps", "secrets"),
 		allow(write, "apps", "deployments", "deployments/scale", "replicasets"),
@@ -53,11 +57,15 @@ var controlPlaneAccounts = []account{
 	}},
 	{"fission-router", []rbacv1.PolicyRule{
 		allow(write, fissionGroup, "environments", "functions", "httptriggers", "packages"),
-		allow(write, "networking.k8s.io", "ingresses"),
+		allow(report, fissionGroup, "httptriggers/status"),
+		allow(read, "discovery.k8s.io", "endpointslices"),
+		allow(read, "", "services"),
 	}},
 	{"fission-buildermgr", []rbacv1.PolicyRule{
 		allow(write, fissionGroup, "environments", "functions", "packages"),
+		allow(report, fissionGroup, "functions/status", "packages/status"),
 		allow(manage, "", "pods", "services"),
+		allow([]string{"create", "patch"}, "", "events"),
 		allow(read, "", "configmaps", "secrets"),
 		allow([]string{"list", "create", "delete"}, "apps", "deployments"),
 	}},

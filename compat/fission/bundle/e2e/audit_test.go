@@ -9,7 +9,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantry/tenantry/compat/fission/bundle/internal/rig"
@@ -20,161 +19,178 @@ import (
 
 var unavailable = faults.Status(http.StatusServiceUnavailable)
 
-func TestEachProcessHasOneWatchForEachKind(t *testing.T) {
-	f := newFixture(t)
-	var tenants []string
-	for range 10 {
-		f.ns = f.namespace()
-		tenants = append(tenants, f.ns)
-		f.create(poolmgr)
-		f.setManaged(true)
-		f.awaitDeployment("executorType=poolmgr")
-		f.awaitDeployment("owner=buildermgr")
-		f.awaitRoute(poolmgr, true)
-	}
-	for p, kinds := range map[*rig.Process]string{
-		f.router:  "namespaces functions httptriggers",
-		f.builder: "namespaces environments packages pods",
-		f.executor: "namespaces functions environments pods replicasets deployments services configmaps secrets events " +
-			"leases serviceaccounts roles rolebindings",
-	} {
-		for kind := range strings.FieldsSeq(kinds) {
-			assert.Equal(t, 1, p.Requests.OpenWatches(apirecord.Resource(kind)), kind)
+// onBoth runs one finding of the audit on stock Fission in dynamic mode, and on ours.
+func onBoth(t *testing.T, test func(*fixture)) {
+	t.Run("stock", func(t *testing.T) { test(newBareFixture(t, true)) })
+	t.Run("ours", func(t *testing.T) { test(newBareFixture(t, false)) })
+}
+
+// serve brings the namespace to where a warm Pod has answered.
+func (f *fixture) serve() {
+	f.Helper()
+	f.join()
+	f.create(poolmgr)
+	f.bringUp(poolmgr)
+	f.invoke(poolmgr)
+}
+
+// awaitOthers returns once the processes have dealt with a tenant that joins now, and so with all that came before.
+func (f *fixture) awaitOthers() {
+	f.Helper()
+	later := *f
+	later.ns = f.namespace()
+	later.join()
+	later.create(poolmgr)
+	later.awaitDeployment("executorType=poolmgr")
+	later.awaitRoute(poolmgr, true)
+}
+
+func TestNeitherHasAFactoryForEachNamespaceButStockPollsEach(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.start("OBJECT_REAPER_INTERVAL=1").serve()
+		for _, p := range []*rig.Process{f.executor, f.router, f.builder} {
+			assert.Zero(f, p.Requests.OpenWatches(apirecord.Namespace(f.ns), func(r apirecord.Request) bool { return r.Group == "fission.io" }))
 		}
-		assert.Equal(t, len(strings.Fields(kinds)), p.Requests.OpenWatches(), kinds)
-	}
-	for _, name := range tenants {
-		f.ns = name
-		f.leave()
-		f.deleteNamespace(name)
-	}
-}
-
-func TestTheIdleReapersReadTheCaches(t *testing.T) {
-	f := &fixture{T: t, pods: newStandIn(t)}
-	f.executor = f.run(rig.Executor, "", "OBJECT_REAPER_INTERVAL=1")
-	f.router = f.run(rig.Router, f.executor.URL)
-	f.ns = f.namespace()
-	f.create(poolmgr)
-	patch := []byte(`{"spec":{"idletimeout":1}}`)
-	_, err := cluster.Fission.CoreV1().Functions(f.ns).Patch(t.Context(), string(poolmgr), "application/merge-patch+json", patch, metav1.PatchOptions{})
-	require.NoError(t, err)
-	f.join()
-	f.bringUp(poolmgr)
-	f.invoke(poolmgr)
-
-	f.executor.Requests.Reset()
-	clustertest.Eventually(t, "the idle Pod is deleted", func() bool {
-		return f.executor.Requests.Count(apirecord.Verb("delete"), apirecord.Resource("pods")) == 1
+		if f.stock {
+			clustertest.Eventually(f, "it polls the tenant", func() bool { return f.executor.Requests.Count(apirecord.Verb("list"), apirecord.Namespace(f.ns)) > 8 })
+			return
+		}
+		assert.Equal(f, 4, f.executor.Requests.OpenWatches(apirecord.Namespace(f.ns)))
+		for _, kind := range []string{"secrets", "configmaps", "replicasets", "events"} {
+			assert.Equal(f, 1, f.executor.Requests.OpenWatches(apirecord.Namespace(f.ns), apirecord.Resource(kind)), kind)
+			assert.Empty(f, f.executor.Requests.Requests(apirecord.Namespace(""), apirecord.Resource(kind)), kind)
+		}
 	})
-	assert.Empty(t, f.executor.Requests.Requests(func(r apirecord.Request) bool { return r.Group == "fission.io" }))
 }
 
-func TestA503DuringAJoinIsReportedAndHeals(t *testing.T) {
-	f := newFixture(t)
-	f.create(poolmgr, newdeploy)
-	var heals []func()
-	for _, p := range []*rig.Process{f.executor, f.router, f.builder} {
-		heals = append(heals, p.Faults.Inject(unavailable, faults.Path("/namespaces/"+f.ns+"/"), func(r *http.Request) bool {
-			return !strings.HasSuffix(r.URL.Path, "/status")
-		}))
-	}
-	f.setManaged(true)
-	f.awaitReason("Failed")
-	assert.Equal(t, corev1.ConditionFalse, f.condition(f.ns).Status)
+func TestOnlyOursRollsALateTenantsFunctionsOnAChangedSetting(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.start().serve()
+		deletes := func() int { return f.executor.Requests.Count(apirecord.Verb("delete"), apirecord.Resource("pods")) }
+		f.patch("configmap", rig.Settings, `{"data":{"a":"b"}}`)
+		if f.stock {
+			f.awaitOthers()
+			assert.Zero(f, deletes())
+			return
+		}
+		clustertest.EventuallyEqual(f, 1, deletes)
+		f.bringUp(poolmgr)
+		clustertest.Eventually(f, "another Pod is specialized", func() bool {
+			_, _, err := rig.Call(f.Context(), http.MethodGet, f.router.URL+rig.Route(f.ns, poolmgr))
+			return err == nil && f.pods.specialized.Load() == 2
+		})
+		f.patch("secret", rig.Settings, `{"stringData":{"a":"b"}}`)
+		clustertest.Eventually(f, "the Secret rolls it too", func() bool { return deletes() > 1 })
+	})
+}
 
-	// Fission's own first steps fail too, and more often than it would try.
-	creates := func(r *http.Request) bool { return r.Method == http.MethodPost }
-	f.executor.Faults.Inject(unavailable, faults.Path("/deployments"), creates, faults.First(10))
-	f.builder.Faults.Inject(unavailable, faults.Path("/deployments"), creates, faults.First(1))
-	for _, heal := range heals {
+func TestOnlyOursGetsOverA503DuringAJoin(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.start().create(poolmgr)
+		f.awaitOthers()
+		heal := f.executor.Faults.Inject(unavailable, faults.Path("/namespaces/"+f.ns+"/"), faults.Reads)
+		f.enrol()
+		f.awaitOthers()
+		if !f.stock {
+			f.awaitReason("Failed")
+		}
 		heal()
-	}
-	f.awaitReason("Active")
-	f.awaitDeployment("owner=buildermgr")
-	f.bringUp(poolmgr)
-	f.bringUp(newdeploy)
-	f.invoke(poolmgr)
-	f.invoke(newdeploy)
-	f.assertNoWorkloadDeleted(f.executor, f.builder)
+		if f.stock {
+			f.awaitOthers()
+			assert.Empty(f, f.deployments("executorType=poolmgr"), "until a restart")
+			return
+		}
+		f.awaitReason("Active")
+		f.bringUp(poolmgr)
+		f.invoke(poolmgr)
+	})
 }
 
-func TestTheRouterServesATenantOnlyWhileItsExecutorDoes(t *testing.T) {
-	f := newFixture(t, "ROUTER_REQUIRE_EXECUTOR=true")
-	ungated := f.run(rig.Router, f.executor.URL)
-	f.create(poolmgr)
-	route := rig.Route(f.ns, poolmgr)
-	heal := f.executor.Faults.Inject(unavailable, faults.Path("/namespaces/"+f.ns+"/pods"))
-	f.setManaged(true)
-	f.awaitReason("Failed")
-	clustertest.Eventually(t, "a router that was not asked to wait has the route", func() bool { return ungated.HasRoute(t.Context(), route) })
-	assert.False(t, f.router.HasRoute(t.Context(), route))
-	heal()
-	f.awaitRoute(poolmgr, true)
-
-	// The next executor fails for a tenant that the router already serves.
-	next := f.run(rig.Executor, "")
-	heal = next.Faults.Inject(unavailable, faults.Path("/namespaces/"+f.ns+"/pods"))
-	require.NoError(t, f.executor.Stop())
-	f.awaitRoute(poolmgr, false)
-	heal()
-	f.awaitRoute(poolmgr, true)
+func TestOnlyStockRoutesToATenantWhoseExecutorHasFailed(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.start().create(poolmgr)
+		heal := f.executor.Faults.Inject(unavailable, faults.Path("/namespaces/"+f.ns+"/"), faults.Reads)
+		if f.enrol(); !f.stock {
+			f.awaitReason("Failed")
+		}
+		f.awaitRoute(poolmgr, f.stock)
+		heal()
+		f.awaitRoute(poolmgr, true)
+	})
 }
 
-func TestARollingUpdateKeepsWarmPods(t *testing.T) {
-	f := newFixture(t)
-	f.create(poolmgr, newdeploy)
-	f.join()
-	f.awaitDeployment("owner=buildermgr")
-	f.bringUp(poolmgr)
-	f.bringUp(newdeploy)
-	f.invoke(poolmgr)
-	f.invoke(newdeploy)
-	workloads := f.specs()
+func TestOnlyOursKeepsWarmPodsThroughARollingUpdate(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		listed := "FISSION_RESOURCE_NAMESPACES=default," + f.ns
+		f.start().serve()
+		require.NoError(f, cluster.CreateFunction(f.Context(), f.ns, newdeploy))
+		f.bringUp(newdeploy)
+		f.invoke(newdeploy)
+		workloads := f.specs()
 
-	old, next := f.executor, f.run(rig.Executor, "")
-	f.router = f.run(rig.Router, next.URL)
-	f.awaitHealthy(next, "/healthz")
-	assert.Empty(t, next.Requests.Requests(apirecord.Request.IsWrite, apirecord.Namespace(f.ns)), "two executors write at once")
-	require.NoError(t, old.Stop())
-
-	f.invoke(poolmgr)
-	f.invoke(newdeploy)
-	assert.EqualValues(t, 1, f.pods.specialized.Load())
-	assert.Equal(t, 1, next.Requests.Count(apirecord.Verb("patch"), apirecord.Resource("pods")), "the Pod is stamped again")
-	assert.Equal(t, workloads, f.specs())
-	f.assertNoWorkloadDeleted(old, next)
+		old, next := f.executor, f.run(rig.Executor, "", listed)
+		f.awaitHealthy(next, "/readyz")
+		if f.stock { // while the old one still serves from it
+			assert.NotEmpty(f, next.Requests.Requests(apirecord.Verb("delete"), apirecord.Resource("pods"), apirecord.Namespace(f.ns)))
+			return
+		}
+		assert.Empty(f, next.Requests.Requests(apirecord.Namespace(f.ns), func(r apirecord.Request) bool {
+			return r.IsWrite() && r.Resource != "localsubjectaccessreviews"
+		}), "two executors write at once")
+		f.behindService.Store(next)
+		require.NoError(f, old.Stop())
+		f.invoke(poolmgr)
+		f.invoke(newdeploy)
+		assert.EqualValues(f, 1, f.pods.specialized.Load())
+		assert.Equal(f, workloads, f.specs())
+		f.assertNoWorkloadDeleted(old, next)
+	})
 }
 
-func TestAccountsNeverDangle(t *testing.T) {
-	f := newFixture(t)
-	f.join()
-	require.Equal(t, 6, f.accounts())
-	heal := f.executor.Faults.Inject(unavailable, func(r *http.Request) bool { return r.Method == http.MethodDelete })
-	f.setManaged(false)
-	clustertest.Eventually(t, "the clean-up has failed more than once", func() bool { return f.executor.Faults.Injected() > 6 })
-	require.Equal(t, 6, f.accounts())
-	heal()
-	clustertest.EventuallyEqual(t, 0, f.accounts)
-
-	// This time the label comes off while no executor runs.
-	f.join()
-	require.NoError(t, f.executor.Stop())
-	f.setManaged(false)
-	require.Equal(t, 6, f.accounts())
-	f.run(rig.Executor, "")
-	clustertest.EventuallyEqual(t, 0, f.accounts)
+func TestOnlyStockDeletesAFunctionsDeploymentOverA503(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.start().join()
+		heal := f.executor.Faults.Inject(unavailable, faults.Path("/horizontalpodautoscalers"), faults.Reads)
+		f.create(newdeploy)
+		f.bringUp(newdeploy)
+		if f.stock {
+			clustertest.Eventually(f, "it is deleted", func() bool {
+				return f.executor.Requests.Count(apirecord.Verb("delete"), apirecord.Resource("deployments")) > 0
+			})
+			return
+		}
+		clustertest.Eventually(f, "it has failed more than once", func() bool { return f.executor.Faults.Injected() > 2 })
+		heal()
+		f.invoke(newdeploy)
+		f.assertNoWorkloadDeleted(f.executor)
+	})
 }
 
-func TestLeavingClearsTheFunctionCache(t *testing.T) {
-	f := newFixture(t)
-	f.create(poolmgr)
-	f.join()
-	f.bringUp(poolmgr)
-	f.invoke(poolmgr)
-	require.Contains(t, f.functionCache(), f.pods.ip)
-	f.leave()
-	assert.Empty(t, f.functionCache())
+func TestNeitherLeavesAccountsDangling(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.enrol()
+		require.Equal(f, 7, f.accounts())
+		heal := f.tenants.Faults.Inject(unavailable, func(r *http.Request) bool { return r.Method == http.MethodDelete })
+		f.dismiss()
+		clustertest.Eventually(f, "the clean-up has failed more than once", func() bool { return f.tenants.Faults.Injected() > 2 })
+		require.Equal(f, 7, f.accounts())
+		heal()
+		clustertest.EventuallyEqual(f, 0, f.accounts)
+	})
+}
+
+func TestOnlyStockKeepsTheRoutesCacheAndFinalizersOfATenantThatLeft(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.start().serve()
+		require.Contains(f, f.functionCache(), f.pods.ip)
+		f.leave()
+		f.awaitOthers()
+		f.awaitRoute(poolmgr, f.stock)
+		assert.Equal(f, f.stock, strings.Contains(f.functionCache(), f.pods.ip))
+		fn, err := cluster.Fission.CoreV1().Functions(f.ns).Get(f.Context(), string(poolmgr), metav1.GetOptions{})
+		require.NoError(f, err)
+		assert.Equal(f, f.stock, len(fn.Finalizers) > 0)
+	})
 }
 
 // functionCache has the executor dump its cache of specialized Pods.

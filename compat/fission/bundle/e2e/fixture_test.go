@@ -1,11 +1,18 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
+	"log"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	fv1 "github.com/fission/fission/pkg/apis/core/v1"
@@ -13,9 +20,12 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenantry/tenantry/compat/fission/bundle/internal/rig"
 	"github.com/tenantry/tenantry/internal/testing/apirecord"
@@ -28,40 +38,70 @@ const (
 	container = fv1.ExecutorTypeContainer
 )
 
-// A fixture is the three processes, and a namespace that is no tenant yet.
+// A fixture is the processes of one bundle in dynamic mode, and a namespace that is no tenant yet.
 type fixture struct {
 	*testing.T
-	ns                        string
-	executor, router, builder *rig.Process
-	pods                      *standIn
+	stock                              bool
+	ns                                 string
+	tenants, executor, router, builder *rig.Process
+	pods                               *standIn
+	behindService                      *atomic.Pointer[rig.Process] // the executor that the router reaches
 }
 
-func newFixture(t *testing.T, routerEnv ...string) *fixture {
-	f := &fixture{T: t, pods: newStandIn(t)}
-	f.executor = f.run(rig.Executor, "")
-	f.router = f.run(rig.Router, f.executor.URL, routerEnv...)
-	f.builder = f.run(rig.Builder, f.pods.url)
-	f.awaitHealthy(f.executor, "/healthz")
-	f.awaitHealthy(f.router, "/router-healthz")
+// newBareFixture runs only the tenant controller.
+func newBareFixture(t *testing.T, stock bool) *fixture {
+	f := &fixture{T: t, stock: stock, pods: newStandIn(t)}
+	f.tenants = f.run(rig.Tenants, "")
 	f.ns = f.namespace()
 	return f
 }
 
-// run starts a process whose requests to any Service's name go to the stand-in.
-func (f *fixture) run(component, peer string, env ...string) *rig.Process {
-	return f.runBinary(binary, component, peer, env...)
+func newFixture(t *testing.T) *fixture { return newBareFixture(t, false).start() }
+
+func (f *fixture) start(env ...string) *fixture {
+	f.executor = f.run(rig.Executor, "", env...)
+	f.router = f.run(rig.Router, f.executorService(), env...)
+	f.builder = f.run(rig.Builder, f.pods.url, env...)
+	f.awaitHealthy(f.executor, "/readyz")
+	f.awaitHealthy(f.router, "/readyz")
+	return f
 }
 
-func (f *fixture) runBinary(binary, component, peer string, env ...string) *rig.Process {
-	p, err := cluster.Run(f.Context(), rig.Spec{Binary: binary, Component: component, Peer: peer, Env: append(env, "HTTP_PROXY="+f.pods.url)})
+// executorService stands for the chart's Service, whose address outlasts an executor.
+func (f *fixture) executorService() string {
+	behind := new(atomic.Pointer[rig.Process])
+	behind.Store(f.executor)
+	service := httptest.NewServer(&httputil.ReverseProxy{ErrorLog: log.New(io.Discard, "", 0), Rewrite: func(r *httputil.ProxyRequest) {
+		r.SetURL(&url.URL{Scheme: "http", Host: strings.TrimPrefix(behind.Load().URL, "http://")})
+	}})
+	f.Cleanup(service.Close)
+	f.behindService = behind
+	return service.URL
+}
+
+// run starts a process whose requests to any Service's name go to the stand-in.
+func (f *fixture) run(component, peer string, env ...string) *rig.Process {
+	spec := rig.Spec{Binary: binary, Component: component, Peer: peer, Env: append(env, "HTTP_PROXY="+f.pods.url)}
+	if f.stock {
+		spec.Binary += "-stock"
+	}
+	p, err := cluster.Run(f.Context(), spec)
 	require.NoError(f, err)
 	f.Cleanup(func() {
-		assert.Empty(f, p.Requests.Requests(apirecord.Status(http.StatusForbidden)), "%s lacks a right", component)
+		if f.stock {
+			p.Kill()
+		} else {
+			// In a tenant, the rights come and go with its FissionTenant.
+			assert.Empty(f, p.Requests.Requests(apirecord.Status(http.StatusForbidden), func(r apirecord.Request) bool {
+				return !strings.HasPrefix(r.Namespace, "team-") && r.Verb != "list"
+			}), "%s lacks a right", component)
+		}
 		assert.NoError(f, p.Stop())
-		log, _ := os.ReadFile(p.LogPath())
-		assert.NotContains(f, string(log), "panic", "%s panicked", component)
+		said, _ := os.ReadFile(p.LogPath())
+		assert.NotContains(f, string(said), "panic", "%s panicked", component)
 		if f.Failed() {
-			f.Logf("the end of the log of %s:\n%s", component, log[max(0, len(log)-3000):])
+			said, _, _ = bytes.Cut(said, []byte("Stopping and waiting"))
+			f.Logf("the log of %s before its stop:\n%s", component, said[max(0, len(said)-5000):])
 		}
 	})
 	return p
@@ -83,16 +123,16 @@ func (f *fixture) awaitHealthy(p *rig.Process, path string) {
 func (f *fixture) namespace() string {
 	name := "team-" + rand.String(6)
 	require.NoError(f, cluster.CreateNamespace(f.Context(), name))
-	f.Cleanup(func() {
-		assert.NoError(f, cluster.SetManaged(context.Background(), name, false))
-		f.deleteNamespace(name)
+	f.Cleanup(func() { // while the tenant controller still runs
+		ctx := context.Background()
+		assert.NoError(f, cluster.SetManaged(ctx, name, false))
+		assert.NoError(f, client.IgnoreNotFound(cluster.Fission.CoreV1().FissionTenants().Delete(ctx, name, metav1.DeleteOptions{})))
+		assert.NoError(f, rig.Await(ctx, clustertest.Timeout, "its FissionTenant has gone", func() bool {
+			_, err := cluster.Fission.CoreV1().FissionTenants().Get(ctx, name, metav1.GetOptions{})
+			return apierrors.IsNotFound(err)
+		}))
 	})
 	return name
-}
-
-// deleteNamespace keeps the leaves in the tests' one cluster from adding up to a mass departure.
-func (f *fixture) deleteNamespace(name string) {
-	assert.NoError(f, cluster.Admin().CoreV1().Namespaces().Delete(context.Background(), name, metav1.DeleteOptions{}))
 }
 
 func (f *fixture) create(executors ...fv1.ExecutorType) {
@@ -117,17 +157,46 @@ func (f *fixture) awaitReason(reason string) {
 	clustertest.EventuallyEqual(f, reason, func() string { return f.condition(f.ns).Reason })
 }
 
-func (f *fixture) join() {
-	f.Helper()
-	f.setManaged(true)
-	f.awaitReason("Active")
+// enrol makes the namespace's FissionTenant, as "fission tenant enable" does.
+func (f *fixture) enrol() {
+	tenant := &fv1.FissionTenant{ObjectMeta: metav1.ObjectMeta{Name: f.ns}, Spec: fv1.FissionTenantSpec{Namespace: f.ns}}
+	_, err := cluster.Fission.CoreV1().FissionTenants().Create(f.Context(), tenant, metav1.CreateOptions{})
+	require.NoError(f, err)
+	f.awaitEnrolled()
 }
 
-// leave returns once the executor has let go. Deleting the accounts is its last step.
+func (f *fixture) awaitEnrolled() {
+	f.Helper()
+	clustertest.Eventually(f, "the FissionTenant is ready", func() bool {
+		tenant, err := cluster.Fission.CoreV1().FissionTenants().Get(f.Context(), f.ns, metav1.GetOptions{})
+		return err == nil && meta.IsStatusConditionTrue(tenant.Status.Conditions, fv1.FissionTenantConditionReady)
+	})
+}
+
+func (f *fixture) join() {
+	f.Helper()
+	if f.enrol(); !f.stock {
+		f.awaitReason("Active")
+	}
+}
+
+func (f *fixture) dismiss() {
+	require.NoError(f, cluster.Fission.CoreV1().FissionTenants().Delete(f.Context(), f.ns, metav1.DeleteOptions{}))
+}
+
+// leave returns once the tenant controller has let go, and our executor.
 func (f *fixture) leave() {
 	f.Helper()
-	f.setManaged(false)
-	clustertest.EventuallyEqual(f, 0, f.accounts)
+	f.dismiss()
+	f.awaitLeft()
+}
+
+func (f *fixture) awaitLeft() {
+	f.Helper()
+	clustertest.Eventually(f, "the FissionTenant has gone", func() bool {
+		_, err := cluster.Fission.CoreV1().FissionTenants().Get(f.Context(), f.ns, metav1.GetOptions{})
+		return apierrors.IsNotFound(err)
+	})
 	f.awaitReason("")
 }
 
@@ -228,4 +297,10 @@ func (f *fixture) assertNoWorkloadDeleted(processes ...*rig.Process) {
 			assert.Empty(f, p.Requests.Requests(apirecord.Verb("delete"), apirecord.Resource(resource), apirecord.Namespace(f.ns)))
 		}
 	}
+}
+
+func (f *fixture) patch(resource, name, patch string) {
+	f.Helper()
+	_, err := cluster.Kubectl(f.Context(), nil, "-n", f.ns, "patch", resource, name, "--type=merge", "-p", patch)
+	require.NoError(f, err)
 }

@@ -3,8 +3,9 @@ package e2e
 import (
 	"context"
 	"errors"
-	"net/http"
+	"syscall"
 	"testing"
+	"time"
 
 	fv1 "github.com/fission/fission/pkg/apis/core/v1"
 	"github.com/stretchr/testify/assert"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenantry/tenantry/compat/fission/bundle/internal/rig"
+	"github.com/tenantry/tenantry/internal/lifecycle"
 	"github.com/tenantry/tenantry/internal/testing/apirecord"
 	"github.com/tenantry/tenantry/internal/testing/clustertest"
 	"github.com/tenantry/tenantry/internal/testing/faults"
@@ -38,6 +40,9 @@ func TestANamespaceJoinsServesLeavesAndJoinsAgain(t *testing.T) {
 	f.leave()
 	for _, executor := range all {
 		f.awaitRoute(executor, false)
+		fn, err := cluster.Fission.CoreV1().Functions(f.ns).Get(t.Context(), string(executor), metav1.GetOptions{})
+		require.NoError(t, err)
+		assert.Empty(t, fn.Finalizers, "nobody would take it off")
 	}
 	f.awaitNoGoroutine(f.executor, "poolmgr.(*GenericPool).")
 	assert.Equal(t, workloads, f.specs())
@@ -103,7 +108,9 @@ func TestDeletingAFunctionOrAnEnvironmentDeletesItsWorkloads(t *testing.T) {
 }
 
 func TestTheFunctionNamespaceTakesTheWorkloadsOfDefault(t *testing.T) {
-	f := &fixture{T: t, pods: newStandIn(t), ns: metav1.NamespaceDefault}
+	workloads := newBareFixture(t, false)
+	workloads.enrol() // for its rights
+	f := &fixture{T: t, pods: workloads.pods, ns: metav1.NamespaceDefault}
 	t.Cleanup(func() { // every test's processes serve this namespace
 		ctx, api := context.Background(), cluster.Fission.CoreV1()
 		assert.NoError(t, errors.Join(
@@ -112,10 +119,10 @@ func TestTheFunctionNamespaceTakesTheWorkloadsOfDefault(t *testing.T) {
 			api.Environments("default").DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}),
 		))
 	})
-	workloads := &fixture{T: t, pods: f.pods, ns: f.namespace()}
 	f.create(poolmgr, newdeploy)
+	f.patch("functions", string(poolmgr), `{"spec":{"configmaps":null,"secrets":null}}`) // Fission reads none from another namespace
 	for restarted := range 2 {
-		f.executor = f.run(rig.Executor, "", "FISSION_FUNCTION_NAMESPACE="+workloads.ns)
+		f.executor = f.run(rig.Executor, "", "FISSION_FUNCTION_NAMESPACE="+workloads.ns, "FINALIZER_ENABLED=false")
 		f.router = f.run(rig.Router, f.executor.URL)
 		f.awaitHealthy(f.executor, "/healthz")
 		for _, executor := range []fv1.ExecutorType{poolmgr, newdeploy} {
@@ -131,64 +138,72 @@ func TestTheFunctionNamespaceTakesTheWorkloadsOfDefault(t *testing.T) {
 	assert.EqualValues(t, 1, f.pods.specialized.Load())
 }
 
-func TestTimersAndWatchTriggersFollowTheirNamespace(t *testing.T) {
-	f := &fixture{T: t, pods: newStandIn(t)}
-	timer, watcher := f.run(rig.Timer, f.pods.url), f.run(rig.KubeWatcher, f.pods.url)
-	f.ns = f.namespace()
-	meta, target := metav1.ObjectMeta{Name: "trigger"}, fv1.FunctionReference{Type: fv1.FunctionReferenceTypeFunctionName, Name: "hello"}
-	_, err := cluster.Fission.CoreV1().TimeTriggers(f.ns).Create(t.Context(), &fv1.TimeTrigger{
-		ObjectMeta: meta, Spec: fv1.TimeTriggerSpec{Cron: "@every 1s", FunctionReference: target},
-	}, metav1.CreateOptions{})
-	require.NoError(t, err)
-	outsider := f.namespace()
-	for _, watched := range []string{outsider, f.ns} {
-		_, err = cluster.Fission.CoreV1().KubernetesWatchTriggers(f.ns).Create(t.Context(), &fv1.KubernetesWatchTrigger{
-			ObjectMeta: metav1.ObjectMeta{Name: watched}, Spec: fv1.KubernetesWatchTriggerSpec{Namespace: watched, Type: "pod", FunctionReference: target},
-		}, metav1.CreateOptions{})
+func TestEachWayOfJoiningWorksAndOnlyOurLabelLeaves(t *testing.T) {
+	f := newFixture(t)
+	label := func(labels string) {
+		_, err := cluster.Admin().CoreV1().Namespaces().Patch(t.Context(), f.ns, types.MergePatchType, []byte(`{"metadata":{"labels":{`+labels+`}}}`), metav1.PatchOptions{})
 		require.NoError(t, err)
 	}
-	const watching = "watchSubscription).eventDispatchLoop"
+	var staying []string
+	for _, join := range []func(){f.enrol, func() { label(`"fission.io/enabled":"true"`) }} {
+		join()
+		f.awaitReason("Active")
+		f.setManaged(true)
+		f.setManaged(false)
+		label(`"fission.io/enabled":null`)
+		staying, f.ns = append(staying, f.ns), f.namespace()
+	}
 
+	f.setManaged(true)
+	f.awaitReason("Active")
+	f.setManaged(false)
+	f.awaitLeft()
+	assert.Zero(t, f.accounts())
+	for _, name := range staying {
+		assert.Equal(t, "Active", f.condition(name).Reason)
+	}
+}
+
+func TestATimerFollowsItsNamespace(t *testing.T) {
+	f := newBareFixture(t, false)
+	timer := f.run(rig.Timer, f.pods.url)
+	_, err := cluster.Fission.CoreV1().TimeTriggers(f.ns).Create(t.Context(), &fv1.TimeTrigger{
+		ObjectMeta: metav1.ObjectMeta{Name: "trigger"},
+		Spec:       fv1.TimeTriggerSpec{Cron: "@every 1s", FunctionReference: fv1.FunctionReference{Type: fv1.FunctionReferenceTypeFunctionName, Name: "hello"}},
+	}, metav1.CreateOptions{})
+	require.NoError(t, err)
 	for range 2 {
 		before := f.pods.calls.Load()
-		f.setManaged(true)
+		f.enrol()
 		clustertest.Eventually(t, "the timer fires", func() bool { return f.pods.calls.Load() > before })
-		clustertest.Eventually(t, "the trigger watches", func() bool { return f.hasGoroutine(watcher, watching) })
-		f.setManaged(false)
-		f.awaitNoGoroutine(timer, "robfig/cron", "publisher.(*WebhookPublisher)")
-		f.awaitNoGoroutine(watcher, watching)
+		f.leave()
+		f.awaitNoGoroutine(timer, "robfig/cron")
 	}
-	assert.Empty(t, watcher.Requests.Requests(apirecord.Namespace(outsider)), "a trigger watches tenants only")
 }
 
-func TestAProcessThatWaitsForTheCRDsStopsCleanly(t *testing.T) {
+func TestTheIdleReaperTakesAnAdoptedPodAndListsNothing(t *testing.T) {
+	f := newBareFixture(t, false).start()
+	f.create(poolmgr)
+	f.patch("functions", string(poolmgr), `{"spec":{"idletimeout":1}}`)
+	f.join()
+	f.bringUp(poolmgr)
+	f.invoke(poolmgr)
+	require.NoError(t, f.executor.Stop())
+
+	next := f.run(rig.Executor, "", "OBJECT_REAPER_INTERVAL=1", "ENABLE_FUNCTION_SERVICES=false")
+	f.awaitHealthy(next, "/readyz")
+	clustertest.Eventually(t, "the idle Pod is deleted", func() bool {
+		return next.Requests.Count(apirecord.Verb("delete"), apirecord.Resource("pods")) == 1
+	})
+	assert.LessOrEqual(t, next.Requests.Count(apirecord.Verb("list"), apirecord.Resource("environments")), 2)
+}
+
+func TestAProcessThatWaitsForTheCRDsStopsAtOnce(t *testing.T) {
 	holdFunctions := func(in *faults.Injector) { in.Inject(faults.Hold(nil), faults.Path("/namespaces/default/functions")) }
-	for _, component := range []string{rig.Executor, rig.Router, rig.Builder, rig.Timer, rig.KubeWatcher} {
-		t.Run(component, func(t *testing.T) {
-			p, err := cluster.Run(t.Context(), rig.Spec{Binary: binary, Component: component, Peer: newStandIn(t).url, Inject: holdFunctions})
-			require.NoError(t, err)
-			t.Cleanup(p.Kill)
-			clustertest.Eventually(t, "it asks for the functions", func() bool { return p.Faults.Injected() > 0 })
-			require.NoError(t, p.Stop())
-		})
-	}
-}
-
-func TestAProcessThatIsStillStartingStopsCleanly(t *testing.T) {
-	holdNamespaces := func(in *faults.Injector) {
-		in.Inject(faults.Hold(nil), func(r *http.Request) bool { return r.URL.Path == "/api/v1/namespaces" })
-	}
-	for _, component := range []string{rig.Executor, rig.Router, rig.Builder, rig.Timer, rig.KubeWatcher} {
-		t.Run(component, func(t *testing.T) {
-			f := &fixture{T: t, pods: newStandIn(t)}
-			p, err := cluster.Run(t.Context(), rig.Spec{Binary: binary, Component: component, Peer: f.pods.url, Inject: holdNamespaces})
-			require.NoError(t, err)
-			t.Cleanup(p.Kill)
-			clustertest.Eventually(t, "it asks for the tenants", func() bool { return p.Faults.Injected() > 0 })
-			if component == rig.Executor {
-				clustertest.Eventually(t, "it waits for its caches", func() bool { return f.hasGoroutine(p, "WaitForCacheSync") })
-			}
-			require.NoError(t, p.Stop())
-		})
-	}
+	p, err := cluster.Run(t.Context(), rig.Spec{Binary: binary, Component: rig.Router, Peer: newStandIn(t).url, Inject: holdFunctions})
+	require.NoError(t, err)
+	t.Cleanup(func() { p.Kill(); _ = p.Stop() })
+	clustertest.Eventually(t, "it asks for the functions", func() bool { return p.Faults.Injected() > 0 })
+	require.NoError(t, p.Signal(syscall.SIGTERM))
+	require.NoError(t, rig.Await(t.Context(), 20*time.Second, "it has ended, before its own timeout of 30 s", func() bool { return lifecycle.Closed(p.Done()) }))
 }

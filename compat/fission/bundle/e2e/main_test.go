@@ -41,7 +41,7 @@ func run(ctx context.Context, m *testing.M) (code int, err error) {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, cluster.Stop()) }()
-	if err := errors.Join(cluster.GrantExtra(ctx), cluster.GrantChart(ctx, "default")); err != nil {
+	if err := errors.Join(cluster.InstallChart(ctx, "tenancy.mode=dynamic"), cluster.GrantExtra(ctx)); err != nil {
 		return 0, err
 	}
 	return m.Run(), nil

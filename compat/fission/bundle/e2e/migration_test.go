@@ -1,101 +1,140 @@
 package e2e
 
 import (
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"net/http"
-	"os"
+	"context"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	admissionv1 "k8s.io/api/admission/v1"
-	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/cert"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/compat/fission"
 	"github.com/tenantry/tenantry/compat/fission/bundle/internal/rig"
+	"github.com/tenantry/tenantry/internal/provisioning/preset"
 	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
-func TestWorkloadsSurviveTheMoveFromStockAndBack(t *testing.T) {
-	f := &fixture{T: t, pods: newStandIn(t)}
-	f.ns = f.namespace()
-	require.NoError(t, cluster.GrantChart(t.Context(), f.ns))
-	for _, name := range []string{"fission-fetcher", "fission-builder"} { // as Helm or the stock executor would
-		_, err := cluster.Admin().CoreV1().ServiceAccounts(f.ns).Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
-		require.NoError(t, err)
-	}
-	env := []string{"FISSION_RESOURCE_NAMESPACES=default," + f.ns, "ADOPT_EXISTING_RESOURCES=true", "ROUTER_REQUIRE_EXECUTOR=true"}
-	start := func(binary string) {
-		f.executor = f.runBinary(binary, rig.Executor, "", env...)
-		f.router = f.runBinary(binary, rig.Router, f.executor.URL, env...)
-		f.awaitHealthy(f.executor, "/healthz")
-	}
-	stopStock := func() { // on SIGTERM, its idle reaper may end the process with an error
-		f.executor.Kill()
-		f.router.Kill()
-		f.assertNoWorkloadDeleted(f.executor)
-	}
-	start(binary + "-stock")
-	f.create(poolmgr, newdeploy)
-	f.bringUp(poolmgr)
-	f.bringUp(newdeploy)
-	f.invoke(poolmgr)
-	f.invoke(newdeploy)
-	workloads := f.specs()
-	stopStock()
-
-	start(binary)
-	f.awaitReason("Degraded") // the accounts are somebody else's, which stops nothing
-	f.invoke(poolmgr)
-	f.invoke(newdeploy)
-	assert.EqualValues(t, 1, f.pods.specialized.Load())
-	require.NoError(t, errors.Join(f.executor.Stop(), f.router.Stop()))
-	f.assertNoWorkloadDeleted(f.executor)
-
-	start(binary + "-stock")
-	f.awaitNoGoroutine(f.executor, "AdoptExistingResources", "CleanupOldExecutorObjects")
-	f.invoke(newdeploy)
-	assert.Equal(t, workloads, f.specs())
-	stopStock()
+func (f *fixture) kubectl(args string) string {
+	f.Helper()
+	output, err := cluster.Kubectl(f.Context(), nil, strings.Fields(args)...)
+	require.NoError(f, err)
+	return string(output)
 }
 
-// The webhook follows no namespace, but the patch for newer dependencies touches it.
-func TestTheWebhookStillJudgesObjects(t *testing.T) {
-	f := &fixture{T: t, pods: newStandIn(t)}
-	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
-	require.NoError(t, err)
-	temp := t.TempDir()
-	dir := filepath.Join(temp, "k8s-webhook-server", "serving-certs")
-	require.NoError(t, os.MkdirAll(dir, 0o700))
-	require.NoError(t, errors.Join(os.WriteFile(filepath.Join(dir, "tls.crt"), certificate, 0o600), os.WriteFile(filepath.Join(dir, "tls.key"), key, 0o600)))
-	webhook := f.run(rig.Webhook, "", "TMPDIR="+temp, "METRICS_ADDR=0")
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(certificate)
-	client := &http.Client{Timeout: clustertest.Timeout, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}}
-
-	const review = `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","request":{"uid":"1","operation":"CREATE","object":
-		{"apiVersion":"fission.io/v1","kind":"TimeTrigger","metadata":{"name":"a","namespace":"b"},"spec":{"cron":%q,"functionref":{"type":"name","name":"f"}}}}}`
-	url := strings.Replace(webhook.URL, "http", "https", 1) + "/validate-fission-io-v1-timetrigger"
-	for cron, allowed := range map[string]bool{"@hourly": true, "never": false} {
-		var answer admissionv1.AdmissionReview
-		clustertest.EventuallyNoError(t, func() error {
-			request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(fmt.Sprintf(review, cron)))
-			require.NoError(t, err)
-			request.Header.Set("Content-Type", "application/json")
-			response, err := client.Do(request)
-			if err != nil {
-				return err
-			}
-			defer response.Body.Close()
-			return json.NewDecoder(response.Body).Decode(&answer)
-		})
-		assert.Equal(t, allowed, answer.Response.Allowed, "%s: %v", cron, answer.Response.Result)
+// runOldExecutor runs what stored things in the bundle of v1.22.0: compat/fission, with that bundle's settings and rights.
+func (f *fixture) runOldExecutor() (stop func()) {
+	f.kubectl("apply -f testdata/old-rights.yaml")
+	account, err := cluster.ServiceAccountConfig(f.Context(), rig.Home, "fission-executor")
+	require.NoError(f, err)
+	old, err := fission.NewNamespaceManager(account, fission.Config{Accounts: &fission.Accounts{}, Options: tenantry.Options{
+		Name: "fission-executor", Selector: "fission.io/managed=true", Shards: 1, Conditions: true,
+		Coordination: &tenantry.Coordination{Namespace: rig.Home, LeaseDuration: 30 * time.Second},
+	}})
+	require.NoError(f, err)
+	ctx, cancel := context.WithCancel(f.Context())
+	ended := make(chan error, 1)
+	go func() { ended <- old.Manager().Run(ctx) }()
+	return func() {
+		cancel()
+		require.NoError(f, <-ended)
 	}
+}
+
+func TestWhatTheOldBundleStoredIsTakenOverOrRemoved(t *testing.T) {
+	f := &fixture{T: t, pods: newStandIn(t), ns: "team-of-old"}
+	require.NoError(t, cluster.CreateNamespace(t.Context(), f.ns))
+	stopOld := f.runOldExecutor()
+	f.setManaged(true)
+	f.awaitReason("Active")
+	uids := func() string { return f.kubectl("-n " + f.ns + " get serviceaccounts -o jsonpath={..metadata.uid}") }
+	accounts := uids()
+
+	f.tenants = f.run(rig.Tenants, "")
+	f.start().create(poolmgr)
+	f.awaitRoute(poolmgr, true)
+	assert.Empty(t, f.deployments("executorType=poolmgr"), "the old executor has the Lease")
+	stopOld()
+	f.bringUp(poolmgr)
+	f.invoke(poolmgr)
+
+	for range 2 {
+		_, err := cluster.Command(t.Context(), nil, filepath.Join(cluster.Module, "upgrade.sh"))
+		require.NoError(t, err)
+	}
+	assert.Equal(t, accounts, uids())
+	assert.NotContains(t, f.kubectl("-n "+f.ns+" get serviceaccounts,roles,rolebindings -o jsonpath={..labels}{..annotations}"), "tenantry")
+	assert.NotRegexp(t, "tenantry-bundle|provisioned-kinds", f.kubectl("-n fission get configmaps,roles,rolebindings,clusterroles,clusterrolebindings -o name"))
+	assert.Equal(t, "Active", f.condition(f.ns).Reason)
+
+	f.setManaged(false)
+	f.awaitLeft()
+	clustertest.EventuallyEqual(t, 0, f.accounts)
+}
+
+func TestWorkloadsSurviveTheMoveFromStock(t *testing.T) {
+	f := newBareFixture(t, true).start()
+	f.serve()
+	workloads := f.specs()
+	f.executor.Kill()
+
+	f.stock = false
+	next := f.run(rig.Executor, "")
+	f.behindService.Store(next)
+	f.awaitReason("Active")
+	f.invoke(poolmgr)
+	assert.EqualValues(t, 1, f.pods.specialized.Load())
+	assert.Subset(t, f.specs(), workloads)
+	f.assertNoWorkloadDeleted(next)
+}
+
+func TestTheDaemonsPresetHasTheRightsOfTheChart(t *testing.T) {
+	objects, err := preset.Objects(rig.Home)
+	require.NoError(t, err)
+	bindings, err := cluster.Admin().RbacV1().RoleBindings("default").List(t.Context(), metav1.ListOptions{})
+	require.NoError(t, err)
+	// The components keep their Leases at home, the daemon makes the accounts, and a Role cannot grant CRDs.
+	leftOut := []string{"leases", "localsubjectaccessreviews", "roles", "rolebindings", "customresourcedefinitions"}
+	compared := 0
+	for _, object := range objects {
+		if object.GetKind() != "Role" {
+			continue
+		}
+		var ours rbacv1.Role
+		require.NoError(t, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &ours))
+		account, charts := strings.TrimPrefix(ours.Name, "tenantry-"), []rbacv1.PolicyRule{}
+		for _, binding := range bindings.Items {
+			if binding.Subjects[0].Name == account && binding.RoleRef.Kind == "Role" {
+				role, err := cluster.Admin().RbacV1().Roles("default").Get(t.Context(), binding.RoleRef.Name, metav1.GetOptions{})
+				require.NoError(t, err)
+				charts = append(charts, role.Rules...)
+			}
+		}
+		want := slices.DeleteFunc(flatten(charts), func(right string) bool {
+			resource := strings.Fields(right)[1]
+			return slices.Contains(leftOut, resource) || account == "fission-executor" && resource == "serviceaccounts"
+		})
+		assert.Equal(t, want, flatten(ours.Rules), account)
+		compared++
+	}
+	assert.Equal(t, 5, compared)
+}
+
+func flatten(rules []rbacv1.PolicyRule) []string {
+	rights := sets.New[string]()
+	for _, rule := range rules {
+		for _, resource := range rule.Resources {
+			for _, verb := range rule.Verbs {
+				rights.Insert(verb + " " + resource + " " + strings.Join(rule.APIGroups, ","))
+			}
+		}
+	}
+	return sets.List(rights)
 }

@@ -3,17 +3,16 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	fv1 "github.com/fission/fission/pkg/apis/core/v1"
 
 	"github.com/tenantry/tenantry/compat/fission/bundle/internal/rig"
+	"github.com/tenantry/tenantry/internal/testing/apirecord"
 )
 
-// settle lets the last writes of the start pass before requests count as idle.
-const settle = 10 * time.Second
-
-// fission is the three processes of one bundle.
+// fission is the executor, buildermgr and router of one bundle, and its tenant controller if it has one.
 type fission struct {
 	processes  []*rig.Process
 	router     *rig.Process
@@ -31,6 +30,23 @@ func (f *fission) awaitRoute(ctx context.Context, namespace string, want bool) e
 	return rig.Await(ctx, patience, fmt.Sprintf("the route of %s is served: %t", namespace, want), func() bool {
 		return f.router.HasRoute(ctx, rig.Route(namespace, fv1.ExecutorTypePoolmgr)) == want
 	})
+}
+
+// awaitQuiet lets the writes of the start pass.
+func (f *fission) awaitQuiet(ctx context.Context) error {
+	return rig.Await(ctx, patience, "nothing but Leases is written for 5 s", func() bool {
+		f.resetRequests()
+		pause(ctx, 5*time.Second)
+		return !slices.ContainsFunc(f.processes, func(p *rig.Process) bool {
+			return p.Requests.Count(func(r apirecord.Request) bool { return r.IsWrite() && r.Resource != "leases" }) > 0
+		})
+	})
+}
+
+func (f *fission) resetRequests() {
+	for _, p := range f.processes {
+		p.Requests.Reset()
+	}
 }
 
 func (f *fission) watches() (sum int) {
@@ -52,20 +68,16 @@ func (f *fission) goroutines(ctx context.Context) (sum int, err error) {
 }
 
 func (f *fission) measure(ctx context.Context, idle time.Duration) (figures, error) {
-	pause(ctx, settle)
-	for _, p := range f.processes {
-		p.Requests.Reset()
-	}
+	f.resetRequests()
 	began := time.Now()
 	pause(ctx, idle)
 	result := figures{firstRoute: f.firstRoute, watches: float64(f.watches())}
 	for _, p := range f.processes {
 		result.idleRequests += float64(p.Requests.Count()) / time.Since(began).Seconds()
-		rss, anonymous, err := p.RSS()
+		anonymous, err := p.AnonymousRSS()
 		if err != nil {
 			return result, p.Explain(err)
 		}
-		result.rssMiB += float64(rss) / (1 << 20)
 		result.anonymousMiB += float64(anonymous) / (1 << 20)
 	}
 	goroutines, err := f.goroutines(ctx) // last, since a profile takes memory

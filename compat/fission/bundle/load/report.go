@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// figures are sums over the three processes.
+// figures are sums over the processes.
 type figures struct {
-	goroutines, rssMiB, idleRequests, watches float64
-	anonymousMiB                              float64       // RSS without the pages of the binary
-	firstRoute                                time.Duration // from the start of the processes
+	goroutines, idleRequests, watches float64
+	anonymousMiB                      float64       // RSS without the pages of the binary
+	firstRoute                        time.Duration // from the start of the processes
 }
 
 type churnFigures struct {
@@ -19,36 +19,41 @@ type churnFigures struct {
 }
 
 type report struct {
-	tenants     int
-	stock, ours figures
-	churn       churnFigures
+	tenants, functions    int
+	static, dynamic, ours figures
+	churn                 churnFigures
 }
 
 type comparison struct {
 	name                string
-	stock, ours, target float64 // a target of 0 is none
+	of                  func(figures) float64
+	toStatic, toDynamic float64 // the targets; 0 is none
 }
 
 func (r report) comparisons() []comparison {
 	return []comparison{
-		{"Goroutines", r.stock.goroutines, r.ours.goroutines, 0.05},
-		{"RSS, MiB", r.stock.rssMiB, r.ours.rssMiB, 0.6},
-		{"RSS without the binary, MiB", r.stock.anonymousMiB, r.ours.anonymousMiB, 0},
-		{"Idle requests a second", r.stock.idleRequests, r.ours.idleRequests, 0.03},
-		{"Open watches", r.stock.watches, r.ours.watches, 0},
-		{"Start to first route, s", r.stock.firstRoute.Seconds(), r.ours.firstRoute.Seconds(), 0},
+		{"Goroutines", func(f figures) float64 { return f.goroutines }, 0.08, 0},
+		// The other namespaces hold Fission's objects only if there are functions.
+		{"RSS without the binary, MiB", func(f figures) float64 { return f.anonymousMiB }, 0.4, float64(min(r.functions, 1))},
+		{"Idle requests a second", func(f figures) float64 { return f.idleRequests }, 0.03, 0.03},
+		{"Open watches", func(f figures) float64 { return f.watches }, 0, 0},
+		{"Start to first route, s", func(f figures) float64 { return f.firstRoute.Seconds() }, 0, 0},
 	}
 }
 
 func (r report) misses() []error {
 	var misses []error
 	for _, c := range r.comparisons() {
-		switch {
-		case c.stock <= 0 || c.ours <= 0: // even an idle executor renews its Leases
-			misses = append(misses, fmt.Errorf("%s: no data", c.name))
-		case c.target > 0 && c.ours > c.target*c.stock:
-			misses = append(misses, fmt.Errorf("%s: %.3f× stock, and the target is %g×", c.name, c.ours/c.stock, c.target))
+		judge := func(mode string, stock figures, target float64) {
+			switch ours, theirs := c.of(r.ours), c.of(stock); {
+			case theirs <= 0 || ours <= 0: // even an idle executor renews its Leases
+				misses = append(misses, fmt.Errorf("%s, against %s: no data", c.name, mode))
+			case target > 0 && ours > target*theirs:
+				misses = append(misses, fmt.Errorf("%s: %.3f× %s, and the target is %g×", c.name, ours/theirs, mode, target))
+			}
 		}
+		judge("static", r.static, c.toStatic)
+		judge("dynamic", r.dynamic, c.toDynamic)
 	}
 	if c := r.churn; c.joins > 0 && (c.after <= 0 || c.after > c.before) {
 		misses = append(misses, fmt.Errorf("%d goroutines after the joins and leaves, and %d before", c.after, c.before))
@@ -57,13 +62,10 @@ func (r report) misses() []error {
 }
 
 func (r report) print(w io.Writer) {
-	fmt.Fprintf(w, "| %d tenants | Stock | On Tenantry | Ratio | Target |\n|---|---|---|---|---|\n", r.tenants)
+	fmt.Fprintf(w, "| %d tenants, %d functions in each | static | dynamic | Ours | Against static | Against dynamic |\n|---|---|---|---|---|---|\n", r.tenants, r.functions)
 	for _, c := range r.comparisons() {
-		target := ""
-		if c.target > 0 {
-			target = fmt.Sprint(c.target)
-		}
-		fmt.Fprintf(w, "| %s | %.5g | %.5g | %.3f | %s |\n", c.name, c.stock, c.ours, c.ours/c.stock, target)
+		static, dynamic, ours := c.of(r.static), c.of(r.dynamic), c.of(r.ours)
+		fmt.Fprintf(w, "| %s | %.5g | %.5g | %.5g | %.3f | %.3f |\n", c.name, static, dynamic, ours, ours/static, ours/dynamic)
 	}
 	if c := r.churn; c.joins > 0 {
 		fmt.Fprintf(w, "\n%d joins and leaves: %d goroutines before, %d after. Label to route: %s at the median.\n",

@@ -5,138 +5,154 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
+	fv1 "github.com/fission/fission/pkg/apis/core/v1"
+	"github.com/fission/fission/pkg/utils"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/sets"
+	toolscache "k8s.io/client-go/tools/cache"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenantry/tenantry"
+	"github.com/tenantry/tenantry/compat/ctrlcache"
 )
 
-// members is the tenants that Fission may work for, and what it wants to hear of them.
+// members keeps the Manager's tenants, and Fission's resolver, in step with the FissionTenants.
 type members struct {
-	mu      sync.RWMutex // guards all below; never held while a hook runs
-	serving map[string]membership
-	resets  []func(namespace string)
-	joins   []func(namespace string) error
+	mgr           ctrl.Manager
+	tenants       *tenantry.Manager
+	fixed, listed map[string]string // always served; those of them that Fission counts as tenants
+	gated         bool
+
+	mu     sync.Mutex
+	ready  map[string]string // namespaces, by the name of their FissionTenant
+	found  sets.Set[string]  // those that were ready before the watch, until it has synced
+	failed sets.Set[string]  // in the executor
 }
 
-// A membership's context ends when its tenant leaves, or the process stops.
-type membership struct {
-	ctx context.Context
-	end context.CancelFunc
-}
-
-func (c *component) subscribe(service string) error {
-	subscriber := tenantry.Subscriber{Name: "fission", Add: c.add, Remove: c.remove}
-	var err error
-	switch service {
-	case executor:
-		subscriber.After, err = c.registerAdoption()
-	case router:
-		err = c.followExecutor()
-	}
+// follow finds the first tenants before the cache starts, so that the process is not ready without them. If gated,
+// it serves no tenant for which the executor has failed.
+func follow(ctx context.Context, mgr ctrl.Manager, fixed map[string]string, gated bool) error {
+	tenants, err := ctrlcache.ManagerOf(mgr.GetCache())
 	if err != nil {
 		return err
 	}
-	return c.manager.Subscribe(subscriber)
-}
-
-func (c *component) add(_ context.Context, t tenantry.Tenant) error {
-	c.reset(t.Name) // a request that outlived the last membership may have left something
-	c.mu.RLock()
-	joins := slices.Clone(c.joins)
-	c.mu.RUnlock()
-	for _, join := range joins {
-		if err := join(t.Name); err != nil {
-			return err
+	m := &members{
+		mgr: mgr, tenants: tenants, fixed: fixed, listed: utils.GetNamespaces(), gated: gated,
+		ready: map[string]string{}, found: sets.New[string](), failed: sets.New[string](),
+	}
+	var list fv1.FissionTenantList
+	if err := mgr.GetAPIReader().List(ctx, &list); err != nil {
+		return err
+	}
+	for i := range list.Items {
+		if t := &list.Items[i]; isReady(t) {
+			m.found.Insert(t.Spec.Namespace)
+			m.serve(t.Spec.Namespace, true)
 		}
 	}
-	ctx, end := context.WithCancel(c.ctx)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.serving[t.Name] = membership{ctx, end}
-	return nil
-}
-
-func (c *component) remove(_ context.Context, t tenantry.Tenant, _ tenantry.Reason) error {
-	c.mu.Lock()
-	m, served := c.serving[t.Name]
-	delete(c.serving, t.Name)
-	c.mu.Unlock()
-	if served {
-		m.end()
-	}
-	c.reset(t.Name)
-	return nil
-}
-
-func (c *component) reset(namespace string) {
-	c.mu.RLock()
-	resets := slices.Clone(c.resets)
-	c.mu.RUnlock()
-	for _, reset := range resets {
-		reset(namespace)
-	}
-}
-
-// membership returns a context that has already ended if the namespace is not served.
-func (c *component) membership(namespace string) context.Context {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	if m, served := c.serving[namespace]; served {
-		return m.ctx
-	}
-	ctx, end := context.WithCancel(c.ctx)
-	end()
-	return ctx
-}
-
-// OnReset adds a hook that forgets what the process holds for a namespace, and changes nothing
-// in the cluster. It is called before a tenant joins, after it has left, and when the
-// router's executor starts or stops serving it. It may be called concurrently.
-func OnReset(hook func(namespace string)) {
-	process.mu.Lock()
-	defer process.mu.Unlock()
-	process.resets = append(process.resets, hook)
-}
-
-// OnJoin adds a hook that runs after adoption and before any handler. An error is retried.
-func OnJoin(hook func(namespace string) error) {
-	process.mu.Lock()
-	defer process.mu.Unlock()
-	process.joins = append(process.joins, hook)
-}
-
-// Serves reports whether Fission may work for a namespace now.
-func Serves(namespace string) bool {
-	return process.ctx.Err() == nil && process.membership(namespace).Err() == nil && process.executorServes(namespace)
-}
-
-// Selected reports whether a namespace is a tenant, or is about to be one. It stands in
-// for the chart's rights, which end at the listed namespaces where ours do not.
-func Selected(namespace string) bool { return process.manager.Standing(namespace).Selected }
-
-// Admit returns nil if a request for a namespace may go ahead. It waits a while for a
-// tenant that is joining, or that the previous executor has yet to hand over.
-func Admit(ctx context.Context, namespace string) error {
-	err := wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, patience, true, func(context.Context) (bool, error) {
-		if s := process.manager.Standing(namespace); s.Owned && !s.Selected {
-			return false, tenantry.ErrNotTenant
-		}
-		return Serves(namespace), nil
+	// The resolver learns of them only as they join. Fission's set-up takes what it holds for the chart's own list.
+	err = tenants.Subscribe(tenantry.Subscriber{
+		Name: "fission/resolver", BeforeCaches: true,
+		Add:    func(_ context.Context, t tenantry.Tenant) error { m.change(func() {}, t.Name); return nil },
+		Remove: func(context.Context, tenantry.Tenant, tenantry.Reason) error { return nil },
 	})
 	if err != nil {
-		return fmt.Errorf("this executor does not serve namespace %q: %w", namespace, err)
+		return err
 	}
-	return nil
+	return mgr.Add(m)
 }
 
-// Bind returns a context that also ends when the namespace leaves.
-func Bind(ctx context.Context, namespace string) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(process.membership(namespace), cancel)
-	return ctx, func() {
-		stop()
-		cancel()
+// isReady waits for the tenant controller, since the watches in a tenant need its RoleBindings.
+func isReady(t *fv1.FissionTenant) bool {
+	return t.DeletionTimestamp == nil && meta.IsStatusConditionTrue(t.Status.Conditions, fv1.FissionTenantConditionReady)
+}
+
+func hasFailed(namespace *corev1.Namespace) bool {
+	return slices.ContainsFunc(namespace.Status.Conditions, func(c corev1.NamespaceCondition) bool {
+		return c.Type == "tenantry.io/"+Executor && c.Reason == "Failed"
+	})
+}
+
+func (m *members) NeedLeaderElection() bool { return false }
+
+func (m *members) Start(ctx context.Context) error {
+	err := watch(ctx, m.mgr, &fv1.FissionTenant{}, func(t *fv1.FissionTenant, exists bool) {
+		m.change(func() {
+			if delete(m.ready, t.Name); exists && isReady(t) {
+				m.ready[t.Name] = t.Spec.Namespace
+			}
+		}, t.Spec.Namespace) // which never changes
+	})
+	if err != nil {
+		return err
 	}
+	m.change(func() { m.found.Clear() }, m.found.UnsortedList()...)
+	if !m.gated {
+		return nil
+	}
+	return watch(ctx, m.mgr, &corev1.Namespace{}, func(namespace *corev1.Namespace, exists bool) {
+		m.change(func() {
+			if m.failed.Delete(namespace.Name); exists && hasFailed(namespace) {
+				m.failed.Insert(namespace.Name)
+			}
+		}, namespace.Name)
+	})
+}
+
+// change makes an edit, and draws the consequences for the namespaces that it concerns.
+func (m *members) change(edit func(), namespaces ...string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	edit()
+	for _, namespace := range namespaces {
+		tenant := m.listed[namespace] != "" || m.found.Has(namespace)
+		for _, other := range m.ready {
+			tenant = tenant || other == namespace
+		}
+		if resolver := utils.DefaultNSResolver(); tenant {
+			resolver.AddTenant(namespace)
+		} else {
+			resolver.RemoveTenant(namespace)
+		}
+		m.serve(namespace, (tenant || m.fixed[namespace] != "") && !m.failed.Has(namespace))
+	}
+}
+
+func (m *members) serve(namespace string, wanted bool) {
+	if !wanted {
+		m.tenants.RemoveNamespace(namespace)
+	} else if _, err := m.tenants.AddNamespace(namespace); err != nil {
+		m.mgr.GetLogger().Error(err, "Cannot serve a FissionTenant", "namespace", namespace)
+	}
+}
+
+// watch returns once see has had every object of a kind, and goes on calling it.
+func watch[T client.Object](ctx context.Context, mgr ctrl.Manager, kind T, see func(object T, exists bool)) error {
+	notify := func(object any, exists bool) {
+		if tombstone, ok := object.(toolscache.DeletedFinalStateUnknown); ok {
+			object = tombstone.Obj
+		}
+		if typed, ok := object.(T); ok {
+			see(typed, exists)
+		}
+	}
+	informer, err := mgr.GetCache().GetInformer(ctx, kind)
+	var handler toolscache.ResourceEventHandlerRegistration
+	if err == nil {
+		handler, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+			AddFunc:    func(object any) { notify(object, true) },
+			UpdateFunc: func(_, object any) { notify(object, true) },
+			DeleteFunc: func(object any) { notify(object, false) },
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("cannot watch %T; are the rights of the bundle's rights.yaml in place? %w", kind, err)
+	}
+	if !toolscache.WaitForCacheSync(ctx.Done(), handler.HasSynced) {
+		return ctx.Err()
+	}
+	return nil
 }

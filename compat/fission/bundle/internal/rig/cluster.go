@@ -2,10 +2,10 @@
 package rig
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,11 +15,8 @@ import (
 	"github.com/fission/fission/pkg/generated/clientset/versioned"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/util/yaml"
-	"k8s.io/client-go/dynamic"
 
 	"github.com/tenantry/tenantry/internal/localcluster"
 )
@@ -27,16 +24,22 @@ import (
 // Home is the namespace that Fission is installed in.
 const Home = "fission"
 
-// A Cluster has Fission's CRDs and accounts. It has no controllers, so only Fission deletes anything.
+// A Cluster has Fission's CRDs. It has no controllers, so only Fission deletes anything.
 type Cluster struct {
 	*localcluster.Cluster
 	Fission versioned.Interface // an admin's
 
-	source, module string // the folders of Fission, and of this module
+	Module string // this module's folder
+
+	source string              // Fission's
+	env    map[string][]string // what the chart gives each component
 }
 
-// Start returns a cluster on which the accounts have no rights yet. Call it from within this module.
+// Start returns a cluster without the chart. Call it from within this module, in a new network namespace.
 func Start(ctx context.Context) (*Cluster, error) {
+	if err := raiseLoopback(); err != nil {
+		return nil, err
+	}
 	dirs, err := exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}",
 		"github.com/fission/fission", "github.com/tenantry/tenantry/compat/fission/bundle").Output()
 	if err != nil {
@@ -47,7 +50,7 @@ func Start(ctx context.Context) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{Cluster: local, Fission: versioned.NewForConfigOrDie(local.AdminConfig())}
-	c.source, c.module, _ = strings.Cut(strings.TrimSpace(string(dirs)), "\n")
+	c.source, c.Module, _ = strings.Cut(strings.TrimSpace(string(dirs)), "\n")
 	if err := c.install(ctx); err != nil {
 		return nil, errors.Join(err, c.Stop())
 	}
@@ -56,19 +59,11 @@ func Start(ctx context.Context) (*Cluster, error) {
 
 func (c *Cluster) install(ctx context.Context) error {
 	crds, _ := filepath.Glob(filepath.Join(c.source, "crds", "v1", "fission.io_*.yaml"))
-	for _, path := range crds {
-		if err := c.createFrom(ctx, path); err != nil {
-			return err
-		}
+	if _, err := c.Kubectl(ctx, nil, "create", "--validate=false", "-f", strings.Join(crds, ",")); err != nil {
+		return err
 	}
 	if err := c.CreateNamespace(ctx, Home); err != nil {
 		return err
-	}
-	for _, name := range append([]string{Webhook}, components...) {
-		account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "fission-" + name}}
-		if _, err := c.Admin().CoreV1().ServiceAccounts(Home).Create(ctx, account, metav1.CreateOptions{}); err != nil {
-			return err
-		}
 	}
 	return Await(ctx, time.Minute, "Fission's CRDs are served", func() bool {
 		served, err := c.Admin().Discovery().ServerResourcesForGroupVersion("fission.io/v1")
@@ -83,27 +78,26 @@ func (c *Cluster) install(ctx context.Context) error {
 	})
 }
 
-func (c *Cluster) createFrom(ctx context.Context, path string) error {
-	file, err := os.Open(path)
+// Kubectl runs as the admin.
+func (c *Cluster) Kubectl(ctx context.Context, input []byte, args ...string) ([]byte, error) {
+	return c.Command(ctx, input, "kubectl", args...)
+}
+
+// Command runs a program that can find no cluster but this one.
+func (c *Cluster) Command(ctx context.Context, input []byte, program string, args ...string) ([]byte, error) {
+	kubeconfig := filepath.Join(c.Dir(), "admin.kubeconfig")
+	if err := localcluster.WriteKubeconfig(kubeconfig, c.AdminConfig()); err != nil {
+		return nil, err
+	}
+	var complaints bytes.Buffer
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Env = []string{"HOME=" + c.Dir(), "KUBECONFIG=" + kubeconfig, "PATH=" + os.Getenv("PATH")}
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(input), &complaints
+	output, err := cmd.Output()
 	if err != nil {
-		return err
+		return nil, fmt.Errorf("%s: %w (.ci/tools installs helm and kubectl): %s", program, err, &complaints)
 	}
-	defer file.Close()
-	client := dynamic.NewForConfigOrDie(c.AdminConfig())
-	for documents := yaml.NewYAMLToJSONDecoder(file); ; {
-		var object unstructured.Unstructured
-		err := documents.Decode(&object.Object)
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err == nil && object.Object != nil {
-			resource := object.GroupVersionKind().GroupVersion().WithResource(strings.ToLower(object.GetKind()) + "s")
-			_, err = client.Resource(resource).Namespace(object.GetNamespace()).Create(ctx, &object, metav1.CreateOptions{})
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
-	}
+	return output, nil
 }
 
 // CreateNamespace makes one that is no tenant.
@@ -112,7 +106,7 @@ func (c *Cluster) CreateNamespace(ctx context.Context, name string) error {
 	return err
 }
 
-// SetManaged puts Fission's label on a namespace, or takes it off.
+// SetManaged puts the label fission.io/managed on a namespace, or takes it off.
 func (c *Cluster) SetManaged(ctx context.Context, name string, managed bool) error {
 	patch := `{"metadata":{"labels":{"fission.io/managed":null}}}`
 	if managed {

@@ -24,28 +24,16 @@ import (
 	"github.com/tenantry/tenantry/internal/testing/faults"
 )
 
-// The components, as the chart names them.
+// The components, as the chart names their accounts.
 const (
 	Executor    = "executor"
 	Router      = "router"
 	Builder     = "buildermgr"
 	Timer       = "timer"
 	KubeWatcher = "kubewatcher"
-	Webhook     = "webhook"
+	Tenants     = "tenant-controller"
+	Storage     = "storagesvc"
 )
-
-// components are those to which the chart gives roles in each namespace.
-var components = []string{Executor, Router, Builder, Timer, KubeWatcher}
-
-// chartEnv is what the chart sets by default, as far as a process needs it to start.
-var chartEnv = []string{
-	"FISSION_DEFAULT_NAMESPACE=default", "FISSION_RESOURCE_NAMESPACES=default", "POD_NAMESPACE=" + Home,
-	"FETCHER_IMAGE=fetcher", "POD_READY_TIMEOUT=300s", "ADOPT_EXISTING_RESOURCES=false", "DEBUG_ENV=false",
-	"ROUTER_ROUND_TRIP_TIMEOUT=50ms", "ROUTER_ROUNDTRIP_TIMEOUT_EXPONENT=2", "ROUTER_ROUND_TRIP_KEEP_ALIVE_TIME=30s",
-	"ROUTER_ROUND_TRIP_DISABLE_KEEP_ALIVE=true", "ROUTER_ROUND_TRIP_MAX_RETRIES=10", "ROUTER_SVC_ADDRESS_MAX_RETRIES=5",
-	"ROUTER_SVC_ADDRESS_UPDATE_TIMEOUT=30s", "ROUTER_UNTAP_SERVICE_TIMEOUT=3600s", "USE_ENCODED_PATH=false",
-	"DISPLAY_ACCESS_LOG=false", "PPROF_ENABLED=true",
-}
 
 // Spec says which process to start.
 type Spec struct {
@@ -73,7 +61,7 @@ type Process struct {
 
 // Run starts a process, and does not wait for it to serve.
 func (c *Cluster) Run(ctx context.Context, spec Spec) (*Process, error) {
-	addresses, err := localcluster.FreeAddresses(3)
+	addresses, err := localcluster.FreeAddresses(4)
 	if err != nil {
 		return nil, err
 	}
@@ -94,16 +82,21 @@ func (c *Cluster) Run(ctx context.Context, spec Spec) (*Process, error) {
 		return nil, err
 	}
 	_, port, _ := net.SplitHostPort(addresses[0])
+	_, second, _ := net.SplitHostPort(addresses[3])
 	cmd := exec.Command(spec.Binary, map[string][]string{
 		Executor:    {"--executorPort", port},
-		Router:      {"--routerPort", port, "--executorUrl", spec.Peer},
+		Router:      {"--routerPort", port, "--routerInternalPort", second, "--executorUrl", spec.Peer},
 		Builder:     {"--builderMgr", "--storageSvcUrl", spec.Peer},
-		Webhook:     {"--webhookPort", port},
+		Tenants:     {"--tenantController"},
+		Storage:     {"--storageServicePort", port, "--storageType", "local"},
 		Timer:       {"--timer", "--routerUrl", spec.Peer},
 		KubeWatcher: {"--kubewatcher", "--routerUrl", spec.Peer},
 	}[spec.Component]...)
-	own := []string{"KUBECONFIG=" + kubeconfig, "TMPDIR=" + p.Dir, "PPROF_PORT=" + p.pprof, "METRICS_ADDR=" + addresses[2]}
-	cmd.Env = slices.Concat(chartEnv, own, spec.Env)
+	own := []string{
+		"KUBECONFIG=" + kubeconfig, "TMPDIR=" + p.Dir, "POD_NAMESPACE=" + Home, "ROUTER_INTERNAL_URL=" + spec.Peer,
+		"PPROF_ENABLED=true", "PPROF_PORT=" + p.pprof, "METRICS_ADDR=" + addresses[2], "HEALTH_PROBE_ADDR=" + addresses[3],
+	}
+	cmd.Env = slices.Concat(c.env[spec.Component], own, spec.Env)
 	p.Process, err = c.Spawn(filepath.Base(p.Dir), cmd)
 	if err != nil {
 		p.proxy.Close()
@@ -160,14 +153,14 @@ func (p *Process) Profile(ctx context.Context) (string, error) {
 	return body, err
 }
 
-// RSS returns the process's resident memory in bytes, and the part of it that no file backs. It needs Linux.
-func (p *Process) RSS() (all, anonymous int, err error) {
+// AnonymousRSS returns the bytes of resident memory that no file backs.
+func (p *Process) AnonymousRSS() (int, error) {
 	var size, pages, shared int
 	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", p.pid))
 	if err == nil {
 		_, err = fmt.Sscan(string(statm), &size, &pages, &shared)
 	}
-	return pages * os.Getpagesize(), (pages - shared) * os.Getpagesize(), err
+	return (pages - shared) * os.Getpagesize(), err
 }
 
 // HasRoute reports whether this router knows a path of [Route]. It starts no function,
