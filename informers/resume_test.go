@@ -95,3 +95,53 @@ func TestRestoredEtcdIsNoticedBehindAJoinersList(t *testing.T) {
 		require.Equal(f, "new", f.value("b", "x"))
 	})
 }
+
+func TestRestoredEtcdIsNoticedBehindAFrontThatHidesTheOutage(t *testing.T) {
+	all := func(simapi.Request) bool { return true }
+	for name, after := range map[string]func(*fixture){
+		"when the watches break, though the server is back": func(f *fixture) {
+			for _, w := range f.server.Watches(all) {
+				w.Cut()
+			}
+		},
+		"when they never break, and etcd has passed their version": func(f *fixture) {
+			stop := f.server.Fail(all, simapi.Failure{Code: http.StatusBadGateway})
+			for _, name := range numbered("other", 10) {
+				putNamespace(f.server, name, false)
+			}
+			pass(10 * time.Second)
+			stop()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBothScopes(t, setup{}, func(f *fixture) {
+				f.put("a", "x", "saved")
+				f.run("a")
+				restore := f.server.Backup()
+				f.put("a", "x", "lost")
+				for _, w := range f.server.Watches(all) {
+					w.Hold()
+				}
+				restore()
+				after(f)
+				pass(7 * time.Second)
+				require.Equal(f, "saved", f.value("a", "x"))
+			})
+		})
+	}
+}
+
+func TestAClosedReadyzCostsNoWait(t *testing.T) {
+	for _, code := range []int{http.StatusForbidden, http.StatusNotFound, http.StatusInternalServerError} {
+		simulate(t, setup{}, func(f *fixture) {
+			f.server.Fail(func(r simapi.Request) bool { return r.Path == "/readyz" }, simapi.Failure{Code: code})
+			f.run("a")
+			for _, w := range f.server.Watches(func(simapi.Request) bool { return true }) {
+				w.Fail(simapi.Failure{Code: http.StatusServiceUnavailable})
+			}
+			f.put("a", "x", "new")
+			pass(time.Second)
+			require.Equal(f, "new", f.value("a", "x"))
+		})
+	}
+}

@@ -47,6 +47,7 @@ type settings struct {
 	profiles   string
 
 	requestTimeout time.Duration // the server's; its default if zero
+	sharding       bool          // the server's own filter
 }
 
 // An arena is what a scenario runs in: a loaded cluster, and the contenders to run on it.
@@ -105,7 +106,7 @@ func newArena(ctx context.Context, s settings, progress io.Writer) (*arena, erro
 			return nil, fmt.Errorf("--profiles: %w", err)
 		}
 	}
-	f, err := fixture.Start(ctx, s.load, localcluster.Options{Version: kubernetesVersion(), RequestTimeout: s.requestTimeout, Progress: progress})
+	f, err := fixture.Start(ctx, s.load, localcluster.Options{Version: kubernetesVersion(), RequestTimeout: s.requestTimeout, Sharding: s.sharding, Progress: progress})
 	if err != nil {
 		return nil, err
 	}

@@ -53,14 +53,8 @@ func (s *killScenario) run(ctx context.Context, a *arena) error {
 	if s.kills < 1 || s.kills > 1000 {
 		return errors.New("--kills must be from 1 to 1000")
 	}
-	if s.binary == "" {
-		fmt.Fprintln(a.progress, "Building the daemon")
-		s.binary = filepath.Join(a.fixture.Cluster.Dir(), "tenantry")
-		build := exec.CommandContext(ctx, "go", "build", "-o", s.binary, "github.com/tenantry/tenantry/cmd/tenantry")
-		build.Env = append(os.Environ(), "CGO_ENABLED=0")
-		if output, err := build.CombinedOutput(); err != nil {
-			return fmt.Errorf("cannot build the daemon: %w; run this in the clone, or give --daemon\n%s", err, output)
-		}
+	if err := buildDaemon(ctx, a, &s.binary); err != nil {
+		return err
 	}
 	const row = "daemon"
 	var results report.Results[killSeries]
@@ -193,4 +187,19 @@ func pickAtRandom(random *rand.Rand, names []string, n int) []string {
 	names = slices.Clone(names)
 	random.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
 	return names[:min(n, len(names))]
+}
+
+// buildDaemon sets path, unless it was given.
+func buildDaemon(ctx context.Context, a *arena, path *string) error {
+	if *path != "" {
+		return nil
+	}
+	fmt.Fprintln(a.progress, "Building the daemon")
+	*path = filepath.Join(a.fixture.Cluster.Dir(), "tenantry")
+	build := exec.CommandContext(ctx, "go", "build", "-o", *path, "github.com/tenantry/tenantry/cmd/tenantry")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("cannot build the daemon: %w; run this in the clone, or give --daemon\n%s", err, output)
+	}
+	return nil
 }

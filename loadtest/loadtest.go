@@ -36,11 +36,11 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		newOutageCommand(),
 		newNoisyCommand(),
 		newKillCommand(),
-		newSparseCommand(),
+		newSparseCommand(), newFilterCommand(),
 		newOperatorCommand(), newOperatorMemoryCommand(),
 		newOnboardCommand(),
 		newAdmissionCommand(),
-		newMemoryCommand(),
+		newMemoryCommand(), newDaemonMemoryCommand(),
 		newLongListCommand(),
 		newCutCommand(),
 		&cobra.Command{

@@ -9,10 +9,13 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/spf13/cobra"
 )
 
 func main() {
+	// Without a container's limit, or with GOMEMLIMIT set, this changes nothing.
+	_, _ = memlimit.Set(memlimit.WithRatio(0.9))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	cmd, err := newRootCommand().ExecuteContextC(ctx)

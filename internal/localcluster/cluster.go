@@ -43,6 +43,8 @@ type Options struct {
 	// The API server then listens on every address, so use it only in a network namespace
 	// of your own. It implies ControllerManager, with all the default controllers.
 	NodeFacingIP net.IP
+	// Sharding turns on ShardedListAndWatch, if this version has it. HasSharding tells.
+	Sharding bool
 	// RequestTimeout replaces the API server's own, of a minute.
 	RequestTimeout time.Duration
 	// Progress is told about slow steps.
@@ -62,7 +64,8 @@ func (o Options) withDefaults() Options {
 type Cluster struct {
 	binaries    string
 	timeout     time.Duration // of a request
-	nodeFacing  net.IP        // nil unless a node can join
+	sharding    bool
+	nodeFacing  net.IP // nil unless a node can join
 	group       *group
 	authority   *authority
 	address     string // of the API server
@@ -84,9 +87,13 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	if opts.Sharding { // a server refuses a gate that it does not know
+		help, _ := exec.CommandContext(ctx, filepath.Join(binaries, apiServer), "--help").Output()
+		opts.Sharding = strings.Contains(string(help), "ShardedListAndWatch")
+	}
 	const attempts = 3
 	for attempt := 1; ; attempt++ {
-		c := &Cluster{binaries: binaries, timeout: cmp.Or(opts.RequestTimeout, time.Minute), nodeFacing: opts.NodeFacingIP}
+		c := &Cluster{binaries: binaries, timeout: cmp.Or(opts.RequestTimeout, time.Minute), nodeFacing: opts.NodeFacingIP, sharding: opts.Sharding}
 		if c.group, err = newGroup(); err != nil {
 			return nil, fmt.Errorf("cannot start the local cluster: %w", err)
 		}
@@ -241,6 +248,22 @@ func (c *Cluster) startEtcd(ctx context.Context) (err error) {
 	})
 }
 
+// HasSharding reports whether the API server filters lists and watches by their shardSelector.
+func (c *Cluster) HasSharding() bool { return c.sharding }
+
+// APIServerCPU returns the CPU time that the running API server has used. It needs Linux.
+func (c *Cluster) APIServerCPU() (time.Duration, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", c.server.cmd.Process.Pid))
+	if err != nil {
+		return 0, err
+	}
+	var user, system time.Duration // in hundredths of a second
+	_, err = fmt.Sscan(strings.Join(strings.Fields(string(stat))[13:15], " "), &user, &system)
+	return (user + system) * 10 * time.Millisecond, err
+}
+
 func (c *Cluster) spawnAPIServer() (*Process, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -259,6 +282,9 @@ func (c *Cluster) spawnAPIServer() (*Process, error) {
 	}
 	if c.nodeFacing != nil {
 		args = []string{"--advertise-address=" + c.nodeFacing.String(), "--kubelet-preferred-address-types=InternalIP"}
+	}
+	if c.HasSharding() {
+		args = append(args, "--feature-gates=ShardedListAndWatch=true")
 	}
 	c.server, err = c.run(apiServer, append(args,
 		"--etcd-servers="+c.etcdURL,

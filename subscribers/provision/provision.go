@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -67,7 +68,18 @@ func configure(mgr *tenantry.Manager, opts Options, selector string, listed []st
 	return apply.Config{
 		Install: install, Host: host{mgr, listed}, Server: server{extend.Feeds(mgr), extend.Feeds(mgr).Client}, REST: mgr.RESTConfig(), MaxDeletes: opts.MaxDeletes, Force: opts.ForceSweep, Now: time.Now,
 		Namespace: cmp.Or(opts.Namespace, cmp.Or(o.Coordination, &tenantry.Coordination{}).Namespace, client.OwnNamespace()),
+		Filter:    func(bool) string { return withoutOthersTenants(mgr) },
 	}, nil
+}
+
+// withoutOthersTenants names what to leave out, so that a new namespace needs no new filter.
+func withoutOthersTenants(mgr *tenantry.Manager) string {
+	if !extend.Feeds(mgr).Filters() {
+		return ""
+	}
+	tenants := extend.Discovery(mgr).Names()
+	all := len(tenants)
+	return extend.Feeds(mgr).Except(slices.DeleteFunc(tenants, func(name string) bool { return mgr.Standing(name).Owned }), all)
 }
 
 type host struct {

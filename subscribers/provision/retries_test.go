@@ -3,6 +3,7 @@ package provision_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -167,4 +168,20 @@ func manySettings() (objects []string) {
 		objects = append(objects, strings.Replace(settings, "settings", fmt.Sprint("settings-", i), 1))
 	}
 	return objects
+}
+
+func TestALaggingServersWordThatANamespaceTerminatesIsNotFinal(t *testing.T) {
+	in := newInstall(t)
+	ns := in.tenants.Create(t, 1)[0]
+	var refusals atomic.Int32
+	in.intercept = func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if r.Method == http.MethodGet || !strings.Contains(r.URL.Path, "/namespaces/"+ns+"/") || refusals.Add(1) > 2 {
+			return next.RoundTrip(r)
+		}
+		const status = `{"kind":"Status","apiVersion":"v1","status":"Failure","code":403,"reason":"Forbidden","details":{"causes":[{"reason":"NamespaceTerminating"}]}}`
+		header := http.Header{"Content-Type": {"application/json"}}
+		return &http.Response{StatusCode: http.StatusForbidden, Header: header, Body: io.NopCloser(strings.NewReader(status)), Request: r}, nil
+	}
+	in.start(settings).waitActive(ns)
+	assert.True(t, in.has(configMaps, ns, "settings"))
 }

@@ -24,10 +24,11 @@ const (
 // The source's lock guards it.
 type backfills[B Bucket] struct {
 	feed       *feed.Feed
-	size       int  // buckets
-	relisting  bool // the feed has a load to finish; backfills wait for it
-	generation int  // a backfill counts only if this is unchanged since it was sent
-	ordered    bool // resourceVersions can be compared
+	size       int             // buckets
+	relisting  bool            // the feed has a load to finish; backfills wait for it
+	generation int             // a backfill counts only if this is unchanged since it was sent
+	ordered    bool            // resourceVersions can be compared
+	watched    map[string]bool // the namespaces that the server's filter lets through; nil for all
 
 	waiting  map[B]int // to their order of arrival
 	arrivals int
@@ -61,6 +62,9 @@ func (s *Source[B]) startBackfills() {
 			// A list cannot be merged with the stream, so both begin again.
 			s.relisting = true
 			s.feed.Reload()
+		case s.unwatched():
+			s.feed.Refilter() // which comes back here
+			return
 		case len(s.waiting) >= max(burstSize, s.size/burstShare):
 			batch, generation := slices.Collect(maps.Keys(s.waiting)), s.generation
 			s.waiting, s.sharing = nil, true
@@ -93,8 +97,12 @@ func (s *Source[B]) backfill(ctx context.Context, namespace string, buckets []B,
 		defer s.mu.Unlock()
 		return s.generation == generation && slices.ContainsFunc(buckets, B.NeedsLoad)
 	}
+	query := s.query(namespace)
+	if namespace == "" {
+		query.Filter = func(bool) string { return s.config.Feeds.Only(namesOf(buckets)) }
+	}
 	for retry := new(feed.Retry); ctx.Err() == nil && wanted(); {
-		err := s.config.Feeds.List(ctx, s.query(namespace), retry, func() feed.Load {
+		err := s.config.Feeds.List(ctx, query, retry, func() feed.Load {
 			s.dropEarly(buckets, generation)
 			return backfillLoad[B]{s.store.NewLoad(buckets...), s, generation}
 		})

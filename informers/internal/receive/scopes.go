@@ -18,7 +18,9 @@ const (
 func (s *Source[B]) serveClusterWide(ctx context.Context) {
 	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp()
-	f := s.config.Feeds.New(s.query(""), &clusterSink[B]{s: s, giveUp: giveUp})
+	query := s.query("")
+	query.Filter = s.filter
+	f := s.config.Feeds.New(query, &clusterSink[B]{s: s, giveUp: giveUp})
 	f.OnBookmark = s.advance
 	s.mu.Lock()
 	s.mode, s.feed, s.relisting = clusterWide, f, true
@@ -44,6 +46,9 @@ func (c *clusterSink[B]) Load() feed.Load {
 
 func (c *clusterSink[B]) Event(deleted bool, o *wire.Object) {
 	version, ordered := ParseVersion(o.ResourceVersion) // decoding may overwrite o
+	if c.s.config.Feeds.Filters() && c.s.store.Find(string(o.Namespace)) == *new(B) {
+		c.s.feed.Stray()
+	}
 	c.s.store.Event(deleted, o)
 	if ordered {
 		c.s.position.Store(version)

@@ -40,6 +40,7 @@ type Client struct {
 	bulk      bulk
 	dials     dials
 	prober    prober
+	pulse     pulse
 	discovery discovery
 }
 
@@ -104,6 +105,9 @@ func (c *Client) newTransport(protocols []string) (http.RoundTripper, error) {
 		return nil, err
 	}
 	config.TLS.NextProtos = protocols
+	if config.Transport == nil {
+		config.WrapTransport = transport.Wrappers(pinged, config.WrapTransport)
+	}
 	if c.certificateOnDisk() {
 		// client-go would follow the files with a goroutine that cannot be stopped.
 		// Reading them at each handshake, and redialling after a 401, does the same.
@@ -155,6 +159,8 @@ func (c *Client) send(req *http.Request, large bool) (*http.Response, error) {
 	}
 	var resp *http.Response
 	var sent bool
+	c.pulse.waiting.Add(1)
+	defer c.pulse.waiting.Add(-1)
 	if large {
 		resp, sent, err = c.bulk.roundTrip(req)
 	}
@@ -168,6 +174,9 @@ func (c *Client) send(req *http.Request, large bool) (*http.Response, error) {
 		return nil, err
 	}
 	c.count(verb, strconv.Itoa(resp.StatusCode))
+	if resp.StatusCode/100 == 2 { // any other may be a front's own
+		c.Heard()
+	}
 	if resp.StatusCode == http.StatusUnauthorized && c.certificateOnDisk() {
 		c.dialer.CloseAll()
 	}

@@ -17,39 +17,29 @@ const (
 	probeTimeout = 3 * time.Second
 	// probesForOutage tells an outage from a request that was unlucky.
 	probesForOutage = 3
-	// startingFor is how long a server that answers, but is not ready, is taken to
-	// be starting. After that /readyz is ignored: it may be closed to us, or fail
-	// for a reason that does not stop the server from serving.
+	// startingFor is how long a server that answers, but denies /api or is not ready, is taken
+	// to be starting. After that it is not: the cause may be one that does not stop it from serving.
 	startingFor = 20 * time.Second
 	// trustFor is how long a good probe vouches for the server's refusals.
 	trustFor = time.Second
-	// briefOutage is too short to stop every API server, restore etcd and start them again.
-	briefOutage = 10 * time.Second
 )
 
 // prober finds the server again on behalf of every watch.
 type prober struct {
 	running sync.WaitGroup
 
-	mu         sync.Mutex // guards round, outages and readyAt
+	mu         sync.Mutex // guards round, restarts and readyAt
 	round      *round
-	outages    Outages
+	restarts   uint32
 	readyAt    time.Time
 	notReadyAt time.Time // used by the round in progress alone
 }
 
-// Outages counts those that have ended.
-type Outages struct {
-	All uint32
-	// Restarts are those in which the server was seen starting, or was away for long enough to have.
-	Restarts uint32
-}
-
-// Outages returns the counts so far.
-func (c *Client) Outages() Outages {
+// Restarts counts the times that the server was seen starting, or went unheard for long enough to have.
+func (c *Client) Restarts() uint32 {
 	c.prober.mu.Lock()
 	defer c.prober.mu.Unlock()
-	return c.prober.outages
+	return c.prober.restarts
 }
 
 type round struct {
@@ -114,9 +104,9 @@ func (c *Client) joinRound(answered bool) *round {
 }
 
 func (c *Client) runRound(r *round) {
-	began, starting := time.Now(), false
+	starting := false
 	for failures := 1; ; failures++ {
-		err := c.probe()
+		err := c.probe(failures > probesForOutage)
 		starting = starting || !c.prober.notReadyAt.IsZero()
 		if err != nil && failures == probesForOutage {
 			r.err = err
@@ -129,21 +119,24 @@ func (c *Client) runRound(r *round) {
 	c.prober.mu.Lock()
 	defer c.prober.mu.Unlock()
 	c.prober.round, c.prober.readyAt = nil, time.Now()
-	if r.err != nil {
-		c.prober.outages.All++
-		if starting || time.Since(began) >= briefOutage {
-			c.prober.outages.Restarts++
-		}
+	if r.err != nil && starting {
+		c.prober.restarts++
 	}
 	close(r.done)
 }
 
-func (c *Client) probe() error {
-	ctx, cancel := context.WithTimeout(c.ctx, probeTimeout)
-	defer cancel()
-	_, err := c.Do(ctx, Request{Path: "/readyz", Accept: "*/*"})
+// probe goes by /api, which every front passes. After an outage it also heeds a /readyz that
+// says 500, since a server answers /api before it can serve lists.
+func (c *Client) probe(afterOutage bool) error {
+	err := c.ask("/api")
 	p, code := &c.prober, Code(err)
-	if code != http.StatusInternalServerError && code != http.StatusForbidden {
+	starting := code == http.StatusForbidden
+	if err == nil && afterOutage {
+		if unready := c.ask("/readyz"); Code(unready) == http.StatusInternalServerError {
+			err, starting = unready, true
+		}
+	}
+	if !starting {
 		p.notReadyAt = time.Time{}
 		if code != 0 && code < 500 {
 			return nil

@@ -23,6 +23,7 @@ type Env struct {
 	Log     logr.Logger
 
 	witnesses witnesses
+	filters   filters
 
 	mu       sync.Mutex // guards running and revision
 	running  map[*Feed]struct{}
@@ -53,6 +54,7 @@ func (e *Env) States() []State {
 }
 
 func (e *Env) track(f *Feed) {
+	e.Client.Follow(e.doubt)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.running == nil {

@@ -39,6 +39,7 @@ const lastingFailures = 5
 
 var (
 	errReload = errors.New("a reload was asked for")
+	errEnded  = errors.New("the watch ended before its time")
 	errHungUp = errors.New("the server closed the watch at once")
 )
 
@@ -51,18 +52,23 @@ type Feed struct {
 	query Query
 	sink  Sink
 
-	downSince atomic.Int64 // Unix nanoseconds; zero while the watch is open
+	downSince atomic.Int64  // Unix nanoseconds; zero while the watch is open
+	restarts  atomic.Uint32 // the client's count, at the last load
 
-	mu      sync.Mutex // guards reloads and current
-	reloads []chan struct{}
-	current *stream
+	mu       sync.Mutex // guards reloads, refilter and current
+	refilter bool
+	reloads  []chan struct{}
+	current  *stream
 
 	// Used by Run alone.
-	resourceVersion []byte         // to resume from; empty if a load is needed
-	outages         client.Outages // when its watch last opened
+	resourceVersion []byte // to resume from; empty if a load is needed
 	loaded          []chan struct{}
 	retry           Retry
 	ready           bool
+	filter          string // of the latest watch
+	strays, futile  int    // events since, and times in a row that working it out again changed nothing
+	bookmarked      bool   // it has had a bookmark
+	quiet           bool   // it has stalled without one, as resources do that the server does not cache
 }
 
 // New returns a feed that is not running yet.
@@ -104,9 +110,9 @@ func (f *Feed) Run(ctx context.Context) {
 // reconnect returns an open watch, or nil if ctx ends first.
 func (f *Feed) reconnect(ctx context.Context, err error) *stream {
 	for ctx.Err() == nil {
-		if err != nil {
-			outage := f.env.Wait(ctx, &f.retry, err, f.report)
-			if !resumable(err) || outage && !f.survived(ctx) {
+		if broke := time.Now(); err != nil {
+			outage := !errors.Is(err, errEnded) && f.env.Wait(ctx, &f.retry, err, f.report)
+			if !resumable(err) || (outage || unexplained(err)) && !f.survived(ctx, broke) {
 				f.resourceVersion = nil
 			}
 		}
@@ -138,7 +144,7 @@ func (f *Feed) connect(ctx context.Context) (s *stream, err error) {
 			f.loaded, f.reloads, f.resourceVersion = append(f.loaded, f.reloads...), nil, nil
 		}
 		f.mu.Unlock()
-		if len(f.resourceVersion) == 0 {
+		if len(f.resourceVersion) == 0 || f.outdated() {
 			var floor uint64
 			if crowded && len(f.loaded) == 0 { // a Reload may have come since
 				floor = f.env.witnesses.floor(f.query.Resource.GroupResource(), asked)
@@ -147,8 +153,10 @@ func (f *Feed) connect(ctx context.Context) (s *stream, err error) {
 				return err
 			}
 		}
-		s, err = f.env.watch(ctx, &f.query, string(f.resourceVersion), f.retry.patience())
-		return err
+		return f.env.filtered(f.chooseFilter(), func(filter string) (err error) {
+			s, err = f.env.watch(ctx, &f.query, string(f.resourceVersion), filter, f.retry.patience(), f.quiet && !f.bookmarked)
+			return err
+		})
 	})
 	return s, err
 }
@@ -157,31 +165,41 @@ func (f *Feed) load(ctx context.Context, floor uint64) error {
 	if f.ready {
 		f.env.Metrics.Relists.WithLabelValues(f.query.Source).Inc()
 	}
-	err := f.env.list(ctx, &f.query, floor, &f.retry, feedLoad{f.sink.Load(), f})
+	err := f.env.list(ctx, &f.query, floor, &f.retry, &feedLoad{Load: f.sink.Load(), feed: f})
 	if errors.Is(err, errBehind) {
-		err = f.env.list(ctx, &f.query, 0, &f.retry, feedLoad{f.sink.Load(), f})
+		err = f.env.list(ctx, &f.query, 0, &f.retry, &feedLoad{Load: f.sink.Load(), feed: f})
 	}
 	return err
 }
 
 type feedLoad struct {
 	Load
-	feed *Feed
+	feed  *Feed
+	items int64
 }
 
-func (l feedLoad) Commit(resourceVersion string) {
+func (l *feedLoad) Add(o *wire.Object) {
+	l.items++
+	l.Load.Add(o)
+}
+
+func (l *feedLoad) Commit(resourceVersion string) {
+	if l.feed.query.Census {
+		l.feed.env.filters.namespaces.Store(l.items)
+	}
 	l.Load.Commit(resourceVersion)
 	l.feed.resourceVersion = []byte(resourceVersion)
+	l.feed.restarts.Store(l.feed.env.Client.Restarts())
 }
 
 func (f *Feed) opened(s *stream) {
 	f.mu.Lock()
-	if f.current = s; len(f.reloads) > 0 {
+	if f.current = s; len(f.reloads) > 0 || f.refilter || f.outdated() {
 		s.cancel(errReload)
 	}
 	f.mu.Unlock()
 	f.downSince.Store(0)
-	f.ready, f.outages = true, f.env.Client.Outages()
+	f.ready = true
 	f.sink.Health(part.Health{Ready: true})
 	for _, done := range f.loaded {
 		close(done)
@@ -200,12 +218,15 @@ func (f *Feed) report(h part.Health) {
 }
 
 // follow passes on events until the watch ends. It returns nil if the watch can
-// be opened again at once.
+// be opened again at once, and errEnded if it can after a look at the server.
 func (f *Feed) follow(s *stream) error {
 	start, progressed := time.Now(), false
 	err := s.close(wire.ReadWatch(s.format, s, func(kind watch.EventType, o *wire.Object) {
-		progressed = true
+		progressed, f.bookmarked = true, f.bookmarked || kind == watch.Bookmark
 		f.resourceVersion = append(f.resourceVersion[:0], o.ResourceVersion...)
+		if f.query.Census {
+			f.env.filters.count(kind)
+		}
 		if kind != watch.Bookmark {
 			f.sink.Event(kind == watch.Deleted, o)
 		} else if f.OnBookmark != nil {
@@ -221,12 +242,17 @@ func (f *Feed) follow(s *stream) error {
 		f.retry = Retry{paging: f.retry.paging}
 	}
 	switch {
-	case errors.Is(err, errReload), errors.Is(err, ErrStalled):
+	case errors.Is(err, errReload):
 		return nil
+	case errors.Is(err, ErrStalled):
+		f.quiet = true
+		return errEnded
 	case err != nil:
 		return f.query.failed("watch", err)
 	case !healthy:
 		return f.query.failed("watch", errHungUp)
+	case time.Now().Before(s.due):
+		return errEnded
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantry/tenantry/internal/kube/wire"
 )
@@ -17,6 +18,8 @@ const (
 	longRead = time.Second
 	// firstPage is the size to try when the server ran out of time before it sent anything.
 	firstPage = 500
+	// leastPage is too small to be the reason for a failure.
+	leastPage = 20
 	// resizes bounds the page sizes that one call of List tries.
 	resizes = 5
 )
@@ -40,14 +43,22 @@ func (p *paging) learn(items int, took time.Duration, err error) {
 		p.size *= 4
 	case errors.Is(err, ErrStalled), took < longRead:
 	case items > 0 && p.size == 0:
-		*p = paging{max(items/4, 1), took / 8}
+		*p = paging{max(items/4, leastPage), took / 8}
 	case items > 0:
-		*p = paging{size: max(items/4, 1)}
+		*p = paging{size: max(items/4, leastPage)}
 	case apierrors.IsTimeout(err) && p.size == 0:
 		*p = paging{size: firstPage}
 	case apierrors.IsTimeout(err):
-		*p = paging{size: max(p.size/4, 1)}
+		*p = paging{size: max(p.size/4, leastPage)}
 	}
+}
+
+// relax follows a list that was read to its end. What made its pages small may have passed.
+func (p *paging) relax(took time.Duration) {
+	if took < longRead {
+		*p = paging{}
+	}
+	p.size *= 2
 }
 
 // List makes one attempt at a load outside any feed, and more only to try another size of page.
@@ -70,47 +81,55 @@ func (e *Env) List(ctx context.Context, q Query, retry *Retry, begin func() Load
 // It is one request, unless an earlier one outlasted the server's request timeout. It is then
 // read in pages, which the server takes from one version.
 func (e *Env) list(ctx context.Context, q *Query, floor uint64, retry *Retry, load Load) error {
-	params, sent := url.Values{}, e.witnesses.now()
+	params, sent, began := url.Values{}, e.witnesses.now(), time.Now()
 	if retry.paging.size > 0 {
 		floor = 0 // the cache is not read in pages
 	} else if floor > 0 {
 		params.Set("resourceVersion", "0")
 	}
-	resourceVersion, next, err := e.page(ctx, q, params, retry, load)
-	for err == nil && next != "" {
-		params.Set("continue", next)
-		_, next, err = e.page(ctx, q, params, retry, load)
+	first, err := e.page(ctx, q, params, retry, load)
+	for page := first; err == nil && page.Continue != ""; {
+		params.Set("continue", page.Continue)
+		page, err = e.page(ctx, q, params, retry, load)
 	}
 	if err != nil {
 		return q.failed("list", err)
 	}
-	if err := e.witnesses.check(q.Resource.GroupResource(), sent, floor, resourceVersion); err != nil {
+	if err := e.witnesses.check(q.Resource.GroupResource(), sent, floor, first.ResourceVersion); err != nil {
 		return err
 	}
-	load.Commit(resourceVersion)
+	retry.paging.relax(time.Since(began))
+	if q.Census {
+		e.filters.served.Store(first.ShardInfo != nil)
+	}
+	load.Commit(first.ResourceVersion)
 	return nil
 }
 
-func (e *Env) page(ctx context.Context, q *Query, params url.Values, retry *Retry, load Load) (resourceVersion, next string, err error) {
+func (e *Env) page(ctx context.Context, q *Query, params url.Values, retry *Retry, load Load) (meta metav1.ListMeta, err error) {
 	if retry.paging.size > 0 {
 		params.Set("limit", strconv.Itoa(retry.paging.size))
 	}
 	began, items := time.Now(), 0
-	s, err := e.open(ctx, q.request(true, params), retry.patience())
+	var s *stream
+	err = e.filtered(q.filter(true), func(filter string) (err error) {
+		s, err = e.open(ctx, q.request(true, params, filter), retry.patience())
+		return err
+	})
 	if err == nil {
 		visit := func(o *wire.Object) {
 			items++
 			load.Add(o)
 		}
 		if retry.paging.size > 0 {
-			resourceVersion, next, err = wire.ReadPage(s.format, s, visit)
+			meta, err = wire.ReadPage(s.format, s, visit)
 		} else {
-			resourceVersion, err = wire.ReadList(s.format, s, visit)
+			meta, err = wire.ReadList(s.format, s, visit)
 		}
 		err = s.close(err)
 	}
 	if ctx.Err() == nil {
 		retry.paging.learn(items, time.Since(began), err)
 	}
-	return resourceVersion, next, err
+	return meta, err
 }

@@ -37,6 +37,10 @@ type Query struct {
 	Form           Form
 	// Shared marks a query in one namespace that serves the process, not a tenant.
 	Shared bool
+	// Filter, if set, is asked before each LIST and watch for a result of [Env.Only] or [Env.Except]. The server may ignore it.
+	Filter func(list bool) string
+	// Census marks the feed of all Namespaces, which finds out whether such filters work and pay.
+	Census bool
 }
 
 const (
@@ -58,7 +62,20 @@ func (q *Query) tenant() string {
 	return q.Namespace
 }
 
-func (q *Query) request(list bool, params url.Values) client.Request {
+func (q *Query) filter(list bool) string {
+	switch {
+	case q.Census && list:
+		return everything
+	case q.Filter != nil:
+		return q.Filter(list)
+	}
+	return ""
+}
+
+func (q *Query) request(list bool, params url.Values, filter string) client.Request {
+	if params.Del("shardSelector"); filter != "" {
+		params.Set("shardSelector", filter)
+	}
 	if q.Labels != "" {
 		params.Set("labelSelector", q.Labels)
 	}
@@ -94,10 +111,12 @@ type stream struct {
 	cancel   context.CancelCauseFunc
 	watchdog *time.Timer
 	patience time.Duration
+	client   *client.Client
+	due      time.Time // from when the server may end a watch
 }
 
 func (e *Env) open(ctx context.Context, r client.Request, patience time.Duration) (*stream, error) {
-	s := &stream{patience: patience, body: http.NoBody}
+	s := &stream{patience: patience, client: e.Client, body: http.NoBody}
 	s.ctx, s.cancel = context.WithCancelCause(ctx)
 	s.watchdog = time.AfterFunc(patience, func() { s.cancel(ErrStalled) })
 	resp, err := e.Client.Open(s.ctx, r) //nolint:bodyclose // by stream.close
@@ -110,7 +129,11 @@ func (e *Env) open(ctx context.Context, r client.Request, patience time.Duration
 
 func (s *stream) Read(p []byte) (int, error) {
 	s.watchdog.Reset(s.patience)
-	return s.body.Read(p)
+	n, err := s.body.Read(p)
+	if n > 0 {
+		s.client.Heard()
+	}
+	return n, err
 }
 
 // close returns the real cause of err, if the stream was cancelled.
@@ -119,7 +142,8 @@ func (s *stream) close(err error) error {
 		err = context.Cause(s.ctx)
 	}
 	s.watchdog.Stop()
-	_ = s.body.Close() // nothing is written, so nothing can be lost
+	_ = s.body.Close()   // nothing is written, so nothing can be lost
+	s.body = http.NoBody // the runtime keeps a stopped timer, and with it s, for a while
 	s.cancel(nil)
 	return err
 }
@@ -135,17 +159,22 @@ func (e *Env) gated(ctx context.Context, class resync.Class, load func() error) 
 	return load()
 }
 
-func (e *Env) watch(ctx context.Context, q *Query, resourceVersion string, patience time.Duration) (*stream, error) {
+func (e *Env) watch(ctx context.Context, q *Query, resourceVersion, filter string, patience time.Duration, quiet bool) (*stream, error) {
+	seconds := 300 + rand.IntN(300)
+	lasts := time.Duration(seconds) * time.Second
+	due := time.Now().Add(lasts)
 	s, err := e.open(ctx, q.request(false, url.Values{
 		"watch":               {"true"},
 		"allowWatchBookmarks": {"true"},
 		"resourceVersion":     {resourceVersion},
-		"timeoutSeconds":      {strconv.Itoa(300 + rand.IntN(300))},
-	}), patience)
+		"timeoutSeconds":      {strconv.Itoa(seconds)},
+	}, filter), patience)
 	if err != nil {
 		return nil, q.failed("watch", err)
 	}
 	// The jitter keeps watches without bookmarks from reconnecting in step.
-	s.patience = watchPatience + rand.N(watchPatience/3)
+	if s.due, s.patience = due, watchPatience+rand.N(watchPatience/3); quiet {
+		s.patience = lasts + firstPatience
+	}
 	return s, nil
 }

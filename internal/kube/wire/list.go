@@ -10,18 +10,18 @@ import (
 )
 
 // ReadList calls visit for each item of a LIST response, and returns the list's
-// resourceVersion. It holds one item at a time. A list that is cut short is an
+// metadata. It holds one item at a time. A list that is cut short is an
 // error, so a partial view is never taken for the whole.
-func ReadList(format Format, body io.Reader, visit func(*Object)) (resourceVersion string, err error) {
-	resourceVersion, next, err := ReadPage(format, body, visit)
-	if next != "" {
-		return "", fmt.Errorf("%w: one page in place of the whole list", ErrMalformed)
+func ReadList(format Format, body io.Reader, visit func(*Object)) (metav1.ListMeta, error) {
+	meta, err := ReadPage(format, body, visit)
+	if meta.Continue != "" {
+		return metav1.ListMeta{}, fmt.Errorf("%w: one page in place of the whole list", ErrMalformed)
 	}
-	return resourceVersion, err
+	return meta, err
 }
 
-// ReadPage is ReadList for a LIST with a limit. next continues it, and is empty after the last page.
-func ReadPage(format Format, body io.Reader, visit func(*Object)) (resourceVersion, next string, err error) {
+// ReadPage is ReadList for a LIST with a limit.
+func ReadPage(format Format, body io.Reader, visit func(*Object)) (_ metav1.ListMeta, err error) {
 	r := listReader{buffer: buffer{from: body}, format: format, visit: visit}
 	defer r.release()
 	if format == Protobuf {
@@ -31,13 +31,13 @@ func ReadPage(format Format, body io.Reader, visit func(*Object)) (resourceVersi
 	}
 	switch {
 	case err != nil:
-		return "", "", err
+		return metav1.ListMeta{}, err
 	case r.meta.ResourceVersion == "":
-		return "", "", fmt.Errorf("%w: a list without a resourceVersion", ErrMalformed)
+		return metav1.ListMeta{}, fmt.Errorf("%w: a list without a resourceVersion", ErrMalformed)
 	}
 	// Reading to the end lets an HTTP/1 connection be used again.
 	_, _ = io.CopyN(io.Discard, body, blockSize)
-	return r.meta.ResourceVersion, r.meta.Continue, nil
+	return r.meta, nil
 }
 
 type listReader struct {

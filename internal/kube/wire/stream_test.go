@@ -103,10 +103,12 @@ func addStreamSeeds(f *testing.F) {
 func checkList(t *testing.T, format Format, items []corev1.ConfigMap, chunks []byte, cuts ...uint32) {
 	body := serialize(t, format, &corev1.ConfigMapList{ListMeta: metav1.ListMeta{ResourceVersion: "77"}, Items: items})
 	read := func(body []byte) (seen int, resourceVersion string, err error) {
-		resourceVersion, err = ReadList(format, &chunked{data: body, sizes: chunks}, func(o *Object) {
+		var meta metav1.ListMeta
+		meta, err = ReadList(format, &chunked{data: body, sizes: chunks}, func(o *Object) {
 			consume(t, o, items[seen])
 			seen++
 		})
+		resourceVersion = meta.ResourceVersion
 		return seen, resourceVersion, err
 	}
 	seen, resourceVersion, err := read(body)

@@ -95,7 +95,7 @@ func New(feeds *feed.Env, table *shard.Table, text string, selector labels.Selec
 	for _, name := range listed {
 		d.listed[name] = true
 	}
-	d.feed = feeds.New(feed.Query{Source: "namespaces", Resource: client.Namespaces, Form: feed.Protobuf}, sink{d})
+	d.feed = feeds.New(feed.Query{Source: "namespaces", Resource: client.Namespaces, Form: feed.Protobuf, Census: true}, sink{d})
 	return d
 }
 

@@ -67,6 +67,7 @@ type Config struct {
 	MaxDeletes int
 	Force      bool
 	Now        func() time.Time
+	Filter     func(list bool) string // for the watches; see inventory.Config
 }
 
 // An Engine provisions for one install. The lifecycle calls it for tenants, and its sweep clears namespaces that are not.
@@ -99,7 +100,7 @@ func New(c Config) (*Engine, error) {
 		byName: map[string]*member{}, sweeping: map[string]chan struct{}{}, left: map[string]time.Time{}, takenAt: map[int]uint64{},
 	}
 	inv := inventory.New(inventory.Config{
-		Install: c.Install, Server: c.Server, Log: log, Changed: all.noticed, ChangedAll: all.recheckAll,
+		Install: c.Install, Server: c.Server, Log: log, Changed: all.noticed, ChangedAll: all.recheckAll, Filter: c.Filter,
 		Owns: func(namespace string) bool { return c.Host.Standing(namespace).Owned },
 	})
 	r := &registrar{

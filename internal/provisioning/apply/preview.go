@@ -51,7 +51,23 @@ func (s *Snapshot) Preview(ctx context.Context, only ...string) (results []Resul
 				held[step.Key] = s.paused[name].Error()
 			}
 		}
-		results = append(results, Result{j.in, steps, p.values, held, append(blind, r.Problems...)})
+		result := Result{j.in, steps, p.values, held, append(blind, r.Problems...)}
+		if len(only) == 0 {
+			result.slim()
+		}
+		results = append(results, result)
 	}
 	return results, nil
+}
+
+// slim drops what a report on all tenants has no use for, and would hold for each of them.
+func (r *Result) slim() {
+	in := &plan.Input{Tenant: r.In.Tenant, Situation: r.In.Situation}
+	for _, want := range r.In.Want {
+		if slices.ContainsFunc(r.Steps, func(s plan.Step) bool { return s.Key == want.Key }) ||
+			slices.ContainsFunc(r.Problems, func(p plan.Problem) bool { return p.Key == want.Key }) {
+			in.Want = append(in.Want, plan.Want{Key: want.Key, Index: want.Index})
+		}
+	}
+	r.In = in
 }

@@ -52,7 +52,7 @@ func (h still) Standing(namespace string) tenantry.Standing {
 // Look reads the cluster. also are kinds to read if the user may, beside the config's and the record's.
 func Look(ctx context.Context, c Config, also ...schema.GroupVersionKind) (s *Snapshot, err error) {
 	s = &Snapshot{paused: map[string]error{}, tenants: map[string]*metav1.PartialObjectMetadata{}}
-	c.Host = still{c.Host, s.tenants}
+	c.Host, c.Filter = still{c.Host, s.tenants}, nil
 	if s.engine, err = New(c); err != nil {
 		return nil, err
 	}

@@ -27,6 +27,8 @@ func (e *Engine) Ensure(ctx context.Context, t tenantry.Tenant) error {
 	}
 	problems := r.Problems
 	switch {
+	case r.in != nil && r.in.Situation == plan.Terminating: // a server that lags may say so of an earlier namespace of this name
+		return errors.New("the server refuses new objects, since it takes the namespace to be terminating")
 	case errors.Is(r.stopped, errPaused):
 		problems = []plan.Problem{{Severity: plan.Standing, Err: r.stopped}}
 	case r.stopped != nil: // another process has the last word, which is no fault of the tenant's

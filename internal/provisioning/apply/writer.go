@@ -149,7 +149,10 @@ func (w *writer) try(ctx context.Context, step plan.Step) error {
 		return nil
 	}
 	services, err := w.core.Services("").List(ctx, metav1.ListOptions{FieldSelector: "spec.clusterIP=" + address})
-	if err == nil && slices.ContainsFunc(services.Items, func(s corev1.Service) bool { return s.UID != step.Live.UID }) {
+	if apierrors.IsBadRequest(err) { // Kubernetes 1.30 lacks that selector
+		services, err = w.core.Services("").List(ctx, metav1.ListOptions{})
+	}
+	if err == nil && slices.ContainsFunc(services.Items, func(s corev1.Service) bool { return s.Spec.ClusterIP == address && s.UID != step.Live.UID }) {
 		return fmt.Errorf("another Service has the clusterIP %s", address)
 	}
 	return err

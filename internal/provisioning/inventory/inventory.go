@@ -33,6 +33,8 @@ type Config struct {
 	Server  Server
 	Log     logr.Logger
 	Owns    func(namespace string) bool // whether to hold its objects
+	// Filter has the server leave out namespaces that are not owned. Taking a shard must be followed by Reload.
+	Filter func(list bool) string
 	// Changed is told of news for one namespace, or with "" for the sweep alone. ChangedAll is told of news for any.
 	Changed    func(namespace string)
 	ChangedAll func()

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/tenantry/tenantry/internal/kube/alike"
 	"github.com/tenantry/tenantry/internal/kube/client"
 	"github.com/tenantry/tenantry/internal/kube/feed"
 	"github.com/tenantry/tenantry/internal/kube/wire"
@@ -48,7 +49,7 @@ func (k *Kind) locate(ctx context.Context) (feed.Query, error) {
 			resource, err = k.config.Server.Resolve(ctx, k.key.Kind.WithVersion(versions[0]))
 		}
 	}
-	return feed.Query{Source: k.name(resource.GroupResource()), Resource: resource, Labels: plan.MarksOf(k.config.Install.Name, k.key.Patch).Selector}, err
+	return feed.Query{Source: k.name(resource.GroupResource()), Resource: resource, Labels: plan.MarksOf(k.config.Install.Name, k.key.Patch).Selector, Filter: k.config.Filter}, err
 }
 
 func (k *Kind) name(resource schema.GroupResource) string {
@@ -82,6 +83,9 @@ func (k *Kind) read(o *wire.Object) *plan.Live {
 // Event implements feed.Sink. Losing the owner label also arrives as a delete.
 func (k *Kind) Event(deleted bool, o *wire.Object) {
 	var live *plan.Live
+	if len(o.Namespace) > 0 && !k.config.Owns(string(o.Namespace)) {
+		k.feed.Stray() // it was set on this goroutine
+	}
 	if !deleted {
 		live = k.read(o)
 	}
@@ -96,8 +100,10 @@ func (k *Kind) Event(deleted bool, o *wire.Object) {
 // Load implements feed.Sink.
 func (k *Kind) Load() feed.Load {
 	generation, objects := k.generation.Load(), newStore()
+	var packer alike.Packer // a load holds every tenant's objects before any is planned
 	add := func(o *wire.Object) {
 		if live := k.read(o); live != nil {
+			live.Pack(&packer)
 			objects.put(live)
 		}
 	}
@@ -118,7 +124,7 @@ func (k *Kind) count(ctx context.Context, counts map[string]int) error {
 	if err != nil {
 		return err
 	}
-	query.Form = feed.Metadata
+	query.Form, query.Filter = feed.Metadata, nil // a census covers all replicas
 	tenants, err := feed.Collect(ctx, k.config.Server, query, func(o *wire.Object) (tenant string, err error) {
 		var obj metav1.PartialObjectMetadata
 		err = wire.Unmarshal(o.Format, o.Raw, &obj)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/tenantry/tenantry/internal/kube/alike"
 	"github.com/tenantry/tenantry/internal/provisioning/manifest"
 )
 
@@ -53,7 +54,7 @@ type Live struct {
 	bornOurs    bool // our only apply is as old as the object
 
 	// An object is either whole, or known to be all that one Want asks for.
-	raw     []byte
+	raw     alike.Text
 	settled Fingerprint
 }
 
@@ -68,7 +69,7 @@ func Observe(install string, key Key, raw []byte) (*Live, error) {
 		return nil, fmt.Errorf("cannot decode a %s: %w", kind.Kind, err)
 	}
 	l := Describe(install, key, &obj.ObjectMeta)
-	l.raw = raw
+	l.raw = alike.Whole(raw)
 	if kind == manifest.StatefulSet {
 		l.HoldsData = get(l.Body().Object, pathOf("spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")) == "Delete"
 	}
@@ -81,6 +82,9 @@ func Observe(install string, key Key, raw []byte) (*Live, error) {
 	}
 	return l, nil
 }
+
+// Pack has a tenant's object that was just observed share its bytes with those like it, and hold on to none that Observe was given.
+func (l *Live) Pack(p *alike.Packer) { l.raw = p.Pack(l.raw.Bytes(""), l.Tenant, l.Name) }
 
 // keyFields hold the keys of a Secret or a ConfigMap.
 var keyFields = []string{"data", "binaryData"}
@@ -170,13 +174,13 @@ func (l *Live) Settled(want Fingerprint) *Live {
 	s := *l
 	s.settled = want
 	if !l.Patch && !l.Mixed { // taking a patch or our keys off needs to know what else is there
-		s.raw = nil
+		s.raw = alike.Text{}
 	}
 	return &s
 }
 
 // answers reports whether l holds enough to be compared with want.
-func (l *Live) answers(want *Want) bool { return l.raw != nil || l.settled == want.Fingerprint }
+func (l *Live) answers(want *Want) bool { return !l.raw.IsZero() || l.settled == want.Fingerprint }
 
 // Body decodes the object. It is empty if l is nil or settled.
 func (l *Live) Body() *unstructured.Unstructured {
@@ -184,8 +188,8 @@ func (l *Live) Body() *unstructured.Unstructured {
 	if l == nil {
 		return &obj
 	}
-	_ = kjson.Unmarshal(l.raw, &obj.Object)       // Observe has found it to be JSON
-	if obj.Object != nil && obj.GetKind() == "" { // the items of a list lack it
+	_ = kjson.Unmarshal(l.raw.Bytes(l.Tenant), &obj.Object) // Observe has found it to be JSON
+	if obj.Object != nil && obj.GetKind() == "" {           // the items of a list lack it
 		obj.SetGroupVersionKind(l.Kind.WithVersion("v1"))
 	}
 	return &obj

@@ -177,7 +177,7 @@ func (s *Server) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func (s *Server) get(path string) *http.Response {
-	if path == "/readyz" {
+	if path == "/readyz" || path == "/api" {
 		return respond(http.StatusOK, "text/plain", []byte("ok"))
 	}
 	list := metav1.APIResourceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}}
