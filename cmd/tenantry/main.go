@@ -40,6 +40,7 @@ func newRootCommand() *cobra.Command {
   tenantry run --config tenantry.yaml    # provision your tenants
   tenantry diff --config tenantry.yaml   # see what a run would change
   tenantry explain team-a                # learn why one is stuck
+  tenantry proxy --help                  # confine an unchanged controller to the tenants
   source <(tenantry completion bash)`,
 		Version:       currentVersion().Version,
 		SilenceUsage:  true,
@@ -48,7 +49,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return errors.New(err.Error() + "; see " + cmd.CommandPath() + " --help")
 	})
-	root.AddCommand(newRunCommand(), newCheckCommand(), newDiffCommand(), newStatusCommand(), newExplainCommand(),
+	root.AddCommand(newRunCommand(), newProxyCommand(), newCheckCommand(), newDiffCommand(), newStatusCommand(), newExplainCommand(),
 		newApproveCommand(), newPauseCommand(), newResumeCommand(), newUninstallCommand(), newDemoCommand(), newVersionCommand())
 	return root
 }

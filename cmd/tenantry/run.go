@@ -46,13 +46,21 @@ func newRunCommand() *cobra.Command {
 	}
 	s.addFlags(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&opts.Listen, "listen", ":8080", "`ADDRESS` of /healthz, /readyz and /metrics; empty for none")
-	flags.StringVar(&opts.AdminListen, "admin-listen", "127.0.0.1:8081", "`ADDRESS` of the status page, /api/v1/tenants and pprof; empty for none")
+	addPortFlags(cmd, &opts)
 	flags.BoolVar(&opts.ForceSweep, "force-sweep", false, "delete even when it looks like a mistake: no objects, a mass departure, or a lost record")
 	flags.StringVar(&opts.SpareRole, "spare-role", "", "`NAME` of a ClusterRole, bound to the daemon, in which it keeps a config's rights until its objects are gone")
-	flags.StringVar(&format, "log-format", "json", "`FORMAT` of the log: json or text")
-	flags.StringVar(&level, "log-level", "info", "`LEVEL` of the log: debug, info or error")
+	addLogFlags(cmd, &format, &level)
 	return cmd
+}
+
+func addPortFlags(cmd *cobra.Command, opts *daemon.Options) {
+	cmd.Flags().StringVar(&opts.Listen, "listen", ":8080", "`ADDRESS` of /healthz, /readyz and /metrics; empty for none")
+	cmd.Flags().StringVar(&opts.AdminListen, "admin-listen", "127.0.0.1:8081", "`ADDRESS` of the status page, /api/v1/tenants and pprof; empty for none")
+}
+
+func addLogFlags(cmd *cobra.Command, format, level *string) {
+	cmd.Flags().StringVar(format, "log-format", "json", "`FORMAT` of the log: json or text")
+	cmd.Flags().StringVar(level, "log-level", "info", "`LEVEL` of the log: debug, info or error")
 }
 
 func newLogger(w io.Writer, format, level string) (logr.Logger, error) {

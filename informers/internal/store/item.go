@@ -16,6 +16,7 @@ import (
 
 	"github.com/tenantry/tenantry/dispatch"
 	"github.com/tenantry/tenantry/informers/internal/receive"
+	"github.com/tenantry/tenantry/internal/kube/pack"
 	"github.com/tenantry/tenantry/internal/kube/podspec"
 	"github.com/tenantry/tenantry/internal/kube/wire"
 )
@@ -28,7 +29,7 @@ type Object interface {
 
 // Item is one version of one object. What it says never changes.
 type Item[T Object] struct {
-	packed  packed                     // nil if no encoding gives the object back, which then stays decoded
+	packed  pack.Packed                // nil if no encoding gives the object back, which then stays decoded
 	decoded atomic.Pointer[decoded[T]] // while it is in use
 	usedIn  atomic.Uint32              // the period of its last use, or zero
 	version uint64
@@ -58,7 +59,7 @@ type Codec[T Object] struct {
 	KeepManagedFields bool
 	Transform         func(Object) error // user code; optional
 
-	packer packer
+	packer pack.Packer
 	usage  usage[T]
 }
 
@@ -125,11 +126,11 @@ func (c *Codec[T]) fill(it *Item[T], o *wire.Object, soon bool) error {
 	return nil
 }
 
-func (c *Codec[T]) pack(format wire.Format, raw []byte) packed {
+func (c *Codec[T]) pack(format wire.Format, raw []byte) pack.Packed {
 	if c.GVK.GroupKind() != secrets {
-		c.packer.learn(raw)
+		c.packer.Learn(raw)
 	}
-	return c.packer.pack(format, raw)
+	return c.packer.Pack(format, raw)
 }
 
 // encode reports whether the bytes give the very same object back. A Transform may have set what no encoding holds.
@@ -212,7 +213,7 @@ func (c *Codec[T]) object(it *Item[T], use Use) (T, error) {
 }
 
 func (c *Codec[T]) unpack(it *Item[T], shares bool) (object T, err error) {
-	err = c.packer.unpack(it.packed, func(format wire.Format, raw []byte) (err error) {
+	err = c.packer.Unpack(it.packed, func(format wire.Format, raw []byte) (err error) {
 		decode := func(decoder *podspec.Decoder) { object, err = c.decode(format, raw, decoder) }
 		if shares {
 			c.usage.sharer.with(format, raw, decode)

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"pgregory.net/rapid"
 
+	"github.com/tenantry/tenantry/internal/kube/pack"
 	"github.com/tenantry/tenantry/internal/kube/wire"
 )
 
@@ -22,26 +23,26 @@ func noise(n int) []byte {
 
 func TestWhatIsPackedComesBackUnderEveryDictionary(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var p packer
+		var p pack.Packer
 		var packing sync.WaitGroup
 		pieces := rapid.SliceOfN(rapid.SliceOfN(rapid.Byte(), 1, 300), 1, 8).Draw(t, "pieces")
 		repeats := rapid.SliceOfN(rapid.IntRange(0, 200), 3, 3).Draw(t, "repeats")
-		objects, results := make([][]byte, 300), make([]packed, 300)
+		objects, results := make([][]byte, 300), make([]pack.Packed, 300)
 		for i := range objects {
 			objects[i] = slices.Concat(pieces[i%len(pieces)], slices.Repeat(pieces[i/7%len(pieces)], repeats[i%3]))
 		}
 		for worker := range 3 {
 			packing.Go(func() {
 				for i := worker; i < len(objects); i += 3 {
-					p.learn(objects[i])
-					results[i] = p.pack(wire.Format(i%2), objects[i])
+					p.Learn(objects[i])
+					results[i] = p.Pack(wire.Format(i%2), objects[i])
 				}
 			})
 		}
 		packing.Wait()
 		for i, result := range results {
-			require.Equal(t, len(objects[i]), result.size())
-			require.NoError(t, p.unpack(result, func(format wire.Format, raw []byte) error {
+			require.Equal(t, len(objects[i]), result.Size())
+			require.NoError(t, p.Unpack(result, func(format wire.Format, raw []byte) error {
 				assert.Equal(t, wire.Format(i%2), format)
 				assert.Equal(t, objects[i], raw)
 				return nil

@@ -116,7 +116,7 @@ func (u *usage[T]) keepBriefly(it *Item[T], object T) T {
 	if !first {
 		return object
 	}
-	newest := holder[T]{weak.Make(it), it.packed.size()}
+	newest := holder[T]{weak.Make(it), it.packed.Size()}
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.bytes += newest.size

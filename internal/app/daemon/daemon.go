@@ -41,13 +41,44 @@ type Running struct {
 // Run serves until ctx ends, and returns once everything has stopped. If the config
 // came from the cluster, Run follows its changes.
 func Run(ctx context.Context, opts Options) error {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry := NewRegistry()
 	mgr, target, err := newManager(opts, registry)
 	if err != nil {
 		return err
 	}
 	reloader := newReloader(opts, target, registry)
+	disconnect := func() {}
+	defer func() { disconnect() }()
+	return Host(ctx, opts, mgr, registry, func(ctx context.Context, group *errgroup.Group) error {
+		if opts.SpareRole != "" {
+			keeper, closeKeeper, err := newSpareKeeper(opts)
+			if err != nil {
+				return err
+			}
+			disconnect = closeKeeper
+			keeper.expect(ctx, opts.Config)
+			reloader.expect = keeper.expect
+			group.Go(func() error {
+				keeper.run(ctx)
+				return nil
+			})
+		}
+		if opts.Config.From != nil {
+			group.Go(func() error { return follow(ctx, opts, reloader) })
+		}
+		return nil
+	})
+}
+
+// NewRegistry has the metrics of the process itself.
+func NewRegistry() *prometheus.Registry {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return registry
+}
+
+// Host runs a manager behind the probes, the metrics and the status page, beside whatever start adds to the group.
+func Host(ctx context.Context, opts Options, mgr *tenantry.Manager, registry prometheus.Gatherer, start func(context.Context, *errgroup.Group) error) error {
 	if err := Reach(ctx, opts.REST); ctx.Err() != nil {
 		return nil
 	} else if err != nil {
@@ -71,24 +102,11 @@ func Run(ctx context.Context, opts Options) error {
 	if opts.Started != nil {
 		opts.Started(Running{Manager: mgr, Addr: public.addr(), AdminAddr: admin.addr()})
 	}
-	if opts.SpareRole != "" {
-		keeper, disconnect, err := newSpareKeeper(opts)
-		if err != nil {
-			return err
-		}
-		defer disconnect()
-		keeper.expect(ctx, opts.Config)
-		reloader.expect = keeper.expect
-		group.Go(func() error {
-			keeper.run(ctx)
-			return nil
-		})
+	if err := start(ctx, group); err != nil {
+		return err
 	}
 	group.Go(public.serve)
 	group.Go(admin.serve)
-	if opts.Config.From != nil {
-		group.Go(func() error { return follow(ctx, opts, reloader) })
-	}
 	group.Go(func() error {
 		select {
 		case <-mgr.Ready():

@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net/http"
@@ -227,10 +228,16 @@ func (f *Feed) follow(s *stream) error {
 		if f.query.Census {
 			f.env.filters.count(kind)
 		}
-		if kind != watch.Bookmark {
-			f.sink.Event(kind == watch.Deleted, o)
-		} else if f.OnBookmark != nil {
+		switch {
+		case kind == watch.Bookmark && f.OnBookmark != nil:
 			f.OnBookmark(o.ResourceVersion)
+		case kind == watch.Bookmark:
+		case !f.query.Form.IsTable():
+			f.sink.Event(kind == watch.Deleted, o)
+		default:
+			if _, err := wire.ReadTable(bytes.NewReader(o.Raw), nil, func(row *wire.Object) { f.sink.Event(kind == watch.Deleted, row) }); err != nil {
+				f.Reload()
+			}
 		}
 	}))
 	f.downSince.Store(time.Now().UnixNano())

@@ -121,9 +121,12 @@ func (e *Env) page(ctx context.Context, q *Query, params url.Values, retry *Retr
 			items++
 			load.Add(o)
 		}
-		if retry.paging.size > 0 {
+		switch {
+		case q.Form.IsTable():
+			meta, err = wire.ReadTable(s, q.Columns, visit)
+		case retry.paging.size > 0:
 			meta, err = wire.ReadPage(s.format, s, visit)
-		} else {
+		default:
 			meta, err = wire.ReadList(s.format, s, visit)
 		}
 		err = s.close(err)

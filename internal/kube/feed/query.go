@@ -2,6 +2,7 @@ package feed
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -23,9 +24,12 @@ type Form uint8
 
 // The forms.
 const (
-	JSON     Form = iota
-	Protobuf      // built-in kinds
-	Metadata      // PartialObjectMetadata
+	JSON           Form = iota
+	Protobuf            // built-in kinds
+	Metadata            // PartialObjectMetadata
+	MetadataJSON        // the same, in JSON only
+	Table               // each object is its row in JSON, with its metadata
+	TableOfObjects      // or with the whole object
 )
 
 // Query says what to list and watch.
@@ -41,6 +45,8 @@ type Query struct {
 	Filter func(list bool) string
 	// Census marks the feed of all Namespaces, which finds out whether such filters work and pay.
 	Census bool
+	// Columns is given a Table's column definitions, at each LIST.
+	Columns func(json.RawMessage)
 }
 
 const (
@@ -82,22 +88,34 @@ func (q *Query) request(list bool, params url.Values, filter string) client.Requ
 	if q.Fields != "" {
 		params.Set("fieldSelector", q.Fields)
 	}
-	r := client.Request{Path: q.Resource.Path(q.Namespace), Query: params, Bulk: list && q.Namespace == ""}
-	switch {
-	case q.Form == Protobuf:
-		r.Accept = "application/vnd.kubernetes.protobuf,application/json"
-	case q.Form == Metadata && list:
-		r.Accept = metadataAccept("PartialObjectMetadataList")
-	case q.Form == Metadata:
-		r.Accept = metadataAccept("PartialObjectMetadata")
+	if q.Form == TableOfObjects {
+		params.Set("includeObject", "Object")
 	}
-	return r
+	return client.Request{Path: q.Resource.Path(q.Namespace), Query: params, Accept: q.Form.accept(list), Bulk: list && q.Namespace == ""}
 }
 
-func metadataAccept(kind string) string {
-	as := ";as=" + kind + ";g=meta.k8s.io;v=v1,"
-	return "application/vnd.kubernetes.protobuf" + as + "application/json" + as + "application/json"
+func (f Form) accept(list bool) string {
+	const protobuf, json, meta = "application/vnd.kubernetes.protobuf", "application/json", ";g=meta.k8s.io;v=v1"
+	partial := ";as=PartialObjectMetadata" + meta
+	if list {
+		partial = ";as=PartialObjectMetadataList" + meta
+	}
+	switch f {
+	case Protobuf:
+		return protobuf + "," + json
+	case Metadata:
+		return protobuf + partial + "," + json + partial + "," + json
+	case MetadataJSON:
+		return json + partial
+	case Table, TableOfObjects:
+		return json + ";as=Table" + meta
+	default:
+		return json
+	}
 }
+
+// IsTable reports whether the objects come as rows.
+func (f Form) IsTable() bool { return f == Table || f == TableOfObjects }
 
 func (q *Query) failed(verb string, err error) error {
 	return fmt.Errorf("cannot %s %s: %w", verb, q.Resource.GroupResource(), err)

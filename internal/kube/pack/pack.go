@@ -1,4 +1,5 @@
-package store
+// Package pack keeps encoded objects compressed.
+package pack
 
 import (
 	"slices"
@@ -10,9 +11,9 @@ import (
 	"github.com/tenantry/tenantry/internal/kube/wire"
 )
 
-// packed is an encoded object: a header byte, and then its bytes as an S2 block. The
+// Packed is an encoded object: a header byte, and then its bytes as an S2 block. The
 // header's lowest bit is the wire.Format, and the rest is the number of the dictionary.
-type packed []byte
+type Packed []byte
 
 const (
 	// sampleEvery spreads the samples over workloads, whose objects are neighbours in a LIST.
@@ -26,9 +27,9 @@ const (
 // serves the objects that come while the large one is gathered.
 var dictionarySizes = [...]int{4 << 10, 48 << 10}
 
-// packer compresses the objects of one kind, which repeat each other far more than
+// A Packer compresses the objects of one kind, which repeat each other far more than
 // themselves, against samples of the first ones. Its zero value is ready.
-type packer struct {
+type Packer struct {
 	objects atomic.Uint32 // packed while samples were wanted
 	newest  atomic.Uint32 // the number of the dictionary to use; 0 for none
 
@@ -41,8 +42,8 @@ type packer struct {
 
 var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
-// pack takes 64 kB of stack, for S2's table.
-func (p *packer) pack(format wire.Format, raw []byte) packed {
+// Pack takes 64 kB of stack, for S2's table.
+func (p *Packer) Pack(format wire.Format, raw []byte) Packed {
 	space, _ := scratch.Get().(*[]byte)
 	defer scratch.Put(space)
 	*space = slices.Grow((*space)[:0], s2.MaxEncodedLen(len(raw)))
@@ -54,11 +55,11 @@ func (p *packer) pack(format wire.Format, raw []byte) packed {
 		encode = p.dictionaries[number-1].Encode
 	}
 	block := encode((*space)[:cap(*space)], raw)
-	return append(append(make(packed, 0, 1+len(block)), byte(number<<1)|byte(format)), block...)
+	return append(append(make(Packed, 0, 1+len(block)), byte(number<<1)|byte(format)), block...)
 }
 
-// learn may keep a copy of raw for as long as the packer lives.
-func (p *packer) learn(raw []byte) {
+// Learn may keep a copy of raw for as long as the packer lives.
+func (p *Packer) Learn(raw []byte) {
 	if int(p.newest.Load()) == len(dictionarySizes) || p.objects.Add(1)%sampleEvery != 1 {
 		return
 	}
@@ -79,8 +80,8 @@ func (p *packer) learn(raw []byte) {
 	}
 }
 
-// unpack calls use with bytes that are valid until it returns.
-func (p *packer) unpack(object packed, use func(wire.Format, []byte) error) error {
+// Unpack calls use with bytes that are valid until it returns.
+func (p *Packer) Unpack(object Packed, use func(wire.Format, []byte) error) error {
 	space, _ := scratch.Get().(*[]byte)
 	defer scratch.Put(space)
 	decode := s2.Decode
@@ -95,8 +96,8 @@ func (p *packer) unpack(object packed, use func(wire.Format, []byte) error) erro
 	return use(wire.Format(object[0]&1), raw)
 }
 
-// size is the length of the object's bytes once they are unpacked.
-func (p packed) size() int {
-	size, _ := s2.DecodedLen(p[1:]) // pack wrote it
+// Size is the length of the object's bytes once they are unpacked.
+func (p Packed) Size() int {
+	size, _ := s2.DecodedLen(p[1:]) // Pack wrote it
 	return size
 }
