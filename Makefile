@@ -30,13 +30,14 @@ RACE = $(shell test "$$($(GO) env CGO_ENABLED)" = 1 && command -v $$($(GO) env C
 TEST = $(GO) test -vet=off -timeout 20m
 RUN_TESTS = CGO_ENABLED=$(if $(RACE),1,0) bin/progress $(TEST) $(RACE) $(TESTFLAGS)
 
-.PHONY: help build dist image demo test test-unit test-model test-server test-fission fission-bundle fission-bundle-stock fission-load test-ops test-node test-fission-node test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress bin/image
+.PHONY: help build dist image demo demo-proxy test test-unit test-model test-server test-fission fission-bundle fission-bundle-stock fission-load test-ops test-node test-fission-node test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress bin/image
 
 help:
 	@echo 'make build          build bin/tenantry'
 	@echo 'make dist           build release binaries in dist/ (PLATFORMS="linux/amd64 linux/arm64", VERSION=v1.2.3)'
 	@echo 'make image          write image archives in dist/, with no Docker (PLATFORMS and VERSION as above, IMAGE=tenantry)'
 	@echo 'make demo           run the daemon on a throwaway local cluster (TENANTS=500, DURATION=10s, STAY=1)'
+	@echo 'make demo-proxy     confine kubectl to the tenants on such a cluster; needs kubectl'
 	@echo 'make test           run the unit and integration tests (PACKAGES=./..., TESTFLAGS=-v)'
 	@echo 'make test-unit      test only the packages that need no API server'
 	@echo "make test-model     run provisioning's model at length (TESTFLAGS=-rapid.seed=0 for new orders of events)"
@@ -78,6 +79,9 @@ bin/image:
 
 demo: build
 	@bin/tenantry demo --tenants $(TENANTS) $(if $(DURATION),--duration $(DURATION)) $(if $(filter-out 0 false no,$(STAY)),--stay)
+
+demo-proxy:
+	@bash -euvc "trap 'kill \$$(jobs -p) 2>/dev/null || true; wait' EXIT; $$(awk '/^```/ { code = /sh$$/; next } code' docs/tutorial-proxy.md)"
 
 test: cluster-binaries bin/progress
 	@$(if $(RACE),:,echo 'No C compiler, or cgo is off: testing without the race detector.')
@@ -156,7 +160,7 @@ cluster-binaries:
 	@CGO_ENABLED=0 $(GO) run ./internal/localcluster/fetch
 
 # The flags that make each scenario small. These mostly wait, so three run at once, the longest first.
-SMOKE := startup churn outage admission events soak faults noisy kill onboard memory operator-memory daemon-memory longlist cut sparse
+SMOKE := startup churn outage admission events soak faults noisy kill onboard memory operator-memory daemon-memory proxy longlist cut sparse
 smoke.startup := --tenants 20 --others 20 --functions 1
 smoke.churn := --tenants 10 --others 10 --joins 10
 smoke.outage := --tenants 20 --down 3s --contenders tenantry,per-namespace/list
@@ -170,6 +174,7 @@ smoke.onboard := --tenants 20 --concurrency 8
 smoke.memory := --tenants 10
 smoke.operator-memory := --tenants 20 --rest 0s
 smoke.daemon-memory := --tenants 5 --daemon bin/tenantry
+smoke.proxy := --tenants 5 --others 10 --events 20 --daemon bin/tenantry
 smoke.longlist := --tenants 5
 smoke.cut := --tenants 5 --contenders tenantry
 smoke.sparse := --tenants 5 --others 495

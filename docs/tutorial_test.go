@@ -29,7 +29,7 @@ func TestTutorialsRunAsWritten(t *testing.T) {
 	built, err := exec.CommandContext(t.Context(), "make", "-C", "..", "build").CombinedOutput()
 	require.NoError(t, err, "%s", built)
 
-	for _, page := range []string{"tutorial-daemon.md", "tutorial-library.md"} {
+	for _, page := range []string{"tutorial-daemon.md", "tutorial-proxy.md", "tutorial-library.md"} {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()
 			steps := step.FindAllStringSubmatch(pages(t)[page], -1)

@@ -105,7 +105,7 @@ func runFilter(ctx context.Context, a *arena, starts int) error {
 			targets = append(targets, results.Ratio(row, bytes, 0.1, "no filter", row+", unfiltered"))
 		}
 	}
-	busiest, alone, err := changeUnderReplicas(ctx, a, config)
+	busiest, alone, err := changeUnderReplicas(ctx, a, config, all[:min(len(all), 5*a.load.Tenants)])
 	if err != nil {
 		return err
 	}
@@ -114,13 +114,17 @@ func runFilter(ctx context.Context, a *arena, starts int) error {
 	return a.sheet.Judge(append(targets, report.Target{Name: "bytes that the busiest of three provisioning replicas receives, against no filter", Value: busiest / alone, Max: 0.45, Cost: true}))
 }
 
+func selectorOf(namespaces []string) string {
+	return fmt.Sprintf("%s in (%s)", corev1.LabelMetadataName, strings.Join(namespaces, ","))
+}
+
 // startInTurns loads the tenants' Pods again and again, with the filter and without.
 func startInTurns(ctx context.Context, a *arena, config *rest.Config, tenants []string, starts int) (map[bool]filterFigures, error) {
 	figures := map[bool]filterFigures{}
 	for i := range 2 * starts {
 		t := tap{resource: "pods", plain: i%2 == 1, bytes: new(atomic.Int64)}
 		before, _ := a.fixture.Cluster.APIServerCPU()
-		mgr, err := tenantry.New(t.on(config), tenantry.Options{Selector: fmt.Sprintf("%s in (%s)", corev1.LabelMetadataName, strings.Join(tenants, ","))})
+		mgr, err := tenantry.New(t.on(config), tenantry.Options{Selector: selectorOf(tenants)})
 		if err == nil {
 			_, err = tenantry.Watch[*corev1.Pod](mgr, tenantry.WatchOptions{Scope: tenantry.ScopeCluster})
 		}
@@ -147,8 +151,8 @@ func startInTurns(ctx context.Context, a *arena, config *rest.Config, tenants []
 }
 
 // changeUnderReplicas has three replicas provision the tenants, and counts what each receives while every object is
-// edited. A fourth watch, without a filter, receives it all.
-func changeUnderReplicas(ctx context.Context, a *arena, config *rest.Config) (busiest, alone float64, err error) {
+// edited. They are five times the tenants, since a few fall unevenly on the shards. A fourth watch, without a filter, receives it all.
+func changeUnderReplicas(ctx context.Context, a *arena, config *rest.Config, tenants []string) (busiest, alone float64, err error) {
 	all := []string{"get", "list", "watch", "create", "update", "patch", "delete"}
 	if err := a.fixture.Grant(ctx, "", rbacv1.PolicyRule{APIGroups: []string{"", "coordination.k8s.io"}, Resources: []string{"serviceaccounts", "configmaps", "leases"}, Verbs: all}); err != nil {
 		return 0, 0, err
@@ -164,7 +168,7 @@ func changeUnderReplicas(ctx context.Context, a *arena, config *rest.Config) (bu
 	var replicas []*tenantry.Manager
 	for range 3 {
 		taps = append(taps, tap{resource: "serviceaccounts", bytes: new(atomic.Int64)})
-		mgr, err := tenantry.New(taps[len(taps)-1].on(config), tenantry.Options{Name: "filter", Selector: a.fixture.Tenants.Selector, Coordination: &tenantry.Coordination{Namespace: "default"}})
+		mgr, err := tenantry.New(taps[len(taps)-1].on(config), tenantry.Options{Name: "filter", Selector: selectorOf(tenants), Coordination: &tenantry.Coordination{Namespace: "default"}})
 		if err == nil {
 			err = provision.Register(mgr, provision.Options{Objects: []*unstructured.Unstructured{account}})
 		}
@@ -182,15 +186,15 @@ func changeUnderReplicas(ctx context.Context, a *arena, config *rest.Config) (bu
 			}
 			served += len(mgr.Tenants())
 		}
-		return served == a.load.Tenants, nil
+		return served == len(tenants), nil
 	})
 	if err != nil {
 		return 0, 0, fmt.Errorf("the replicas do not share the tenants: %w", err)
 	}
-	return editAccounts(ctx, a, config, taps)
+	return editAccounts(ctx, a, config, tenants, taps)
 }
 
-func editAccounts(ctx context.Context, a *arena, config *rest.Config, replicas []tap) (busiest, alone float64, err error) {
+func editAccounts(ctx context.Context, a *arena, config *rest.Config, tenants []string, replicas []tap) (busiest, alone float64, err error) {
 	whole := tap{resource: "serviceaccounts", bytes: new(atomic.Int64)}
 	plain, err := dynamic.NewForConfig(whole.on(config))
 	if err != nil {
@@ -201,15 +205,15 @@ func editAccounts(ctx context.Context, a *arena, config *rest.Config, replicas [
 		return 0, 0, err
 	}
 	defer watcher.Stop()
-	for range a.load.Tenants {
+	for range tenants {
 		<-watcher.ResultChan()
 	}
 	for _, t := range append(replicas[:len(replicas):len(replicas)], whole) {
 		t.bytes.Store(0)
 	}
-	for round := range 30 {
+	for round := range 10 {
 		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"round":"%d"}}}`, round)
-		for _, tenant := range a.fixture.Tenants.Namespaces {
+		for _, tenant := range tenants {
 			if _, err := a.fixture.Cluster.Admin().CoreV1().ServiceAccounts(tenant).Patch(ctx, "runner", types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
 				return 0, 0, err
 			}

@@ -36,7 +36,7 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		newOutageCommand(),
 		newNoisyCommand(),
 		newKillCommand(),
-		newSparseCommand(), newFilterCommand(),
+		newSparseCommand(), newFilterCommand(), newProxyCommand(),
 		newOperatorCommand(), newOperatorMemoryCommand(),
 		newOnboardCommand(),
 		newAdmissionCommand(),

@@ -77,6 +77,9 @@ var boards = []board{
 			plot("Load gate", "429 takes slots away.", "short",
 				query{"sum(tenantry_gate_loads{JOB})", "in flight"}, query{"sum(tenantry_gate_waiting{JOB})", "waiting"}, query{"sum(tenantry_gate_slots{JOB})", "slots"}),
 			plot("Wait at the gate", "Before a load is sent.", "s", p99("tenantry_gate_wait_seconds", "")),
+			plot("Proxy: requests by code", "The proxy only. 403 is a namespace that is no tenant, or a missing right.", "reqps", by("sum", "code", rate("tenantry_proxy_requests_total{JOB}"))),
+			plot("Proxy: open streams", "The proxy only. Its client's watches.", "short", query{"sum(tenantry_proxy_streams{JOB})", "streams"}),
+			plot("Proxy: sources", "The proxy only. Each takes a watch in every tenant.", "short", query{"sum(tenantry_proxy_sources{JOB})", "sources"}),
 		},
 	},
 }

@@ -30,7 +30,10 @@ func settings(plan string) string {
 
 func TestChartInRealPods(t *testing.T) {
 	released := version{chart: filepath.Join(setting(t, "TENANTRY_RELEASED"), "deploy/helm/tenantry"), tag: "released"}
-	n := startNode(t, filepath.SplitList(setting(t, "TENANTRY_IMAGES"))...)
+	kubectl := filepath.Join(t.TempDir(), "kubectl.tar")
+	writeImage(t, kubectl, "kubectl:local", filepath.Join(setting(t, "TENANTRY_NODE"), "kubectl"))
+	n := startNode(t, append(filepath.SplitList(setting(t, "TENANTRY_IMAGES")), kubectl)...)
+	t.Run("proxy", func(t *testing.T) { testProxy(t, n) })
 	t.Run("new", func(t *testing.T) { testNewInstall(t, n.newRelease(t, "platform")) })
 	t.Run("released", func(t *testing.T) { testUpgrade(t, n.newRelease(t, "earlier"), released) })
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -137,7 +138,7 @@ func TestEveryPanelHasDataUnderChurnAndFaults(t *testing.T) {
 	require.NoError(t, r.env.Cluster.RestartAPIServer(t.Context()))
 	clustertest.Eventually(t, "the restart shows", func() bool { return m.holds("sum(tenantry_source_relists_total) > 0") })
 
-	for _, query := range panelQueries(t, r.name) {
+	for _, query := range slices.DeleteFunc(panelQueries(t, r.name), isOfProxy) {
 		// A quantile of nothing is NaN, which no comparison passes.
 		clustertest.Eventually(t, query+" has data", func() bool { return m.hasHeld("(" + query + ") >= 0") })
 	}

@@ -248,6 +248,9 @@ func (c *Cluster) startEtcd(ctx context.Context) (err error) {
 	})
 }
 
+// ControllerManagerPath is where that program is, if the cluster runs one.
+func (c *Cluster) ControllerManagerPath() string { return filepath.Join(c.binaries, controllerManager) }
+
 // HasSharding reports whether the API server filters lists and watches by their shardSelector.
 func (c *Cluster) HasSharding() bool { return c.sharding }
 

@@ -40,6 +40,8 @@ const (
 	// that succeeds is free, so recovery is as quick as the lifecycle's own retries.
 	retryRate  = 25
 	retryBurst = 50
+
+	roomBytes = 1 << 20
 )
 
 var errWanted = fmt.Errorf("the namespace is a tenant again, so %w", errStop)
@@ -81,6 +83,7 @@ type Engine struct {
 	gate    *gate
 	members *members
 	yielded *semaphore.Weighted
+	room    *semaphore.Weighted
 	events  *rate.Limiter
 	pauses  pauses
 	found   map[string]time.Time // the strays that a census has covered; used by the sweep alone
@@ -112,7 +115,7 @@ func New(c Config) (*Engine, error) {
 	return &Engine{
 		Inventory: inv, Retries: rate.NewLimiter(retryRate, retryBurst), events: rate.NewLimiter(eventRate, eventBurst), pauses: pauses{names: map[string]bool{}},
 		connection: &connection{install: o.Name, objects: objects, core: core, server: c.Server, inventory: inv, log: log, now: c.Now, pacer: pace.New[target, plan.Fingerprint]()},
-		host:       c.Host, record: r, gate: &gate{record: r, held: map[string]answer{}}, members: all, yielded: semaphore.NewWeighted(maxYielded), found: map[string]time.Time{},
+		host:       c.Host, record: r, gate: &gate{record: r, held: map[string]answer{}}, members: all, yielded: semaphore.NewWeighted(maxYielded), room: semaphore.NewWeighted(roomBytes), found: map[string]time.Time{},
 	}, nil
 }
 

@@ -172,6 +172,11 @@ func (e *Engine) settle(ctx context.Context, j job, w *writer) (*run, error) {
 	if in.Joining = len(in.Have) == 0; in.Joining {
 		w.urgency = pace.Joining
 	}
+	release, err := e.makeRoom(ctx, in, w)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	e.retry(ctx, r, w, &j.troubles)
 	if v, unspent := r.verdict, len(r.credit); unspent > 0 && v.Approved+v.Counted > 0 {
 		_ = e.record.change(ctx, func(d *draft) { d.Refund(in.Tenant, v, unspent) }) // if it fails, fewer deletes are allowed
@@ -184,6 +189,21 @@ func (e *Engine) settle(ctx context.Context, j job, w *writer) (*run, error) {
 	r.Problems = append(blind, r.Problems...)
 	slices.SortStableFunc(r.Problems, func(a, b plan.Problem) int { return int(a.Severity) - int(b.Severity) })
 	return r, nil
+}
+
+// makeRoom bounds the bytes of the objects that are being worked on, each of which is in memory several times over.
+// A call whose request is slow gives its room to others, as it does its worker.
+func (e *Engine) makeRoom(ctx context.Context, in *plan.Input, w *writer) (release func(), err error) {
+	var size int64
+	for _, want := range in.Want {
+		size = min(size+int64(want.Size), roomBytes/2)
+	}
+	if err := e.room.Acquire(ctx, size); err != nil {
+		return nil, err
+	}
+	release, yield := sync.OnceFunc(func() { e.room.Release(size) }), w.yield
+	w.yield = func() { release(); yield() }
+	return release, nil
 }
 
 // retry settles with one trouble tried again, at most. Only if that one has ended are the others.

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 
@@ -26,6 +27,7 @@ type Want struct {
 	Template    *manifest.Template
 	Object      *unstructured.Unstructured // nil if Err is set
 	Fingerprint Fingerprint
+	Size        int   // of the object, in JSON
 	Err         error // why it cannot be rendered
 
 	sourceless bool   // Err is about what it is copied from
@@ -174,7 +176,9 @@ func (i *Install) mark(w *Want, tenant Tenant, namespaced bool) {
 // leaves out what is ignored, and a Secret's values, which are compared themselves.
 func (i *Install) sign(w *Want) {
 	kept := withIgnored(w, nil, ownersOf(nil, ""))
-	whole := fingerprint(kept)
+	var size counter
+	whole := fingerprint(kept, &size)
+	w.Size = int(size)
 	digest := whole
 	if w.Kind == manifest.Secret {
 		digest, w.oldDigest = fingerprint(withoutSecrets(w.Kind, kept)), hex.EncodeToString(whole[:])
@@ -210,9 +214,16 @@ func withoutSecrets(kind schema.GroupKind, fields map[string]any) map[string]any
 	return fields
 }
 
-func fingerprint[T any](value T) Fingerprint {
+type counter int
+
+func (c *counter) Write(p []byte) (int, error) {
+	*c += counter(len(p))
+	return len(p), nil
+}
+
+func fingerprint[T any](value T, also ...io.Writer) Fingerprint {
 	digest := sha256.New()
-	_ = json.NewEncoder(digest).Encode(value) // cannot fail: a template is decoded from JSON
+	_ = json.NewEncoder(io.MultiWriter(append(also, digest)...)).Encode(value) // cannot fail: a template is decoded from JSON
 	return Fingerprint(digest.Sum(nil))
 }
 
