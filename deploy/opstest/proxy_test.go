@@ -105,7 +105,7 @@ func (p *proxied) prometheus() monitor {
 		{job_name: proxy, static_configs: [{targets: [%[1]q]}]},
 		{job_name: services, kubernetes_sd_configs: [{role: service, kubeconfig_file: %[2]q}], relabel_configs: [
 			{target_label: __address__, replacement: %[1]q}, {source_labels: [__meta_kubernetes_namespace], target_label: tenant}]}]}`, p.metrics, p.kubeconfig), 0o600))
-	awaitOK(p.T, p.spawn(tool(p.T, "prometheus", "--config.file="+filepath.Join(dir, "config"), "--storage.tsdb.path="+dir, "--web.listen-address="+addresses[0])), "http://"+addresses[0]+"/-/ready")
+	awaitOK(p.T, p.spawn(tool(p.T, "prometheus-kubernetes", "--config.file="+filepath.Join(dir, "config"), "--storage.tsdb.path="+dir, "--web.listen-address="+addresses[0])), "http://"+addresses[0]+"/-/ready")
 	return monitor{p.T, addresses[0], time.Now()}
 }
 

@@ -1,9 +1,9 @@
+# The controller gets these as KUBERNETES_SERVICE_HOST and so on.
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: tenantry-proxy-address
-  annotations: {config.kubernetes.io/local-config: "true"}
 data:
-  host: 127.0.0.1
-  port: "8001"
-  account: /var/run/secrets/kubernetes.io/serviceaccount
+  HOST: 127.0.0.1
+  PORT: "8001"
+  ACCOUNT_FOLDER: /var/run/secrets/kubernetes.io/serviceaccount

@@ -9,18 +9,13 @@ patches:
     target: {kind: Deployment, labelSelector: tenantry.io/proxy=true}
 # A patch cannot name a container by its place, and a replacement can.
 replacements:
-  - source: {name: tenantry-proxy-address, fieldPath: data.host}
+  - source: {name: tenantry-proxy-address, fieldPath: metadata.name}
     targets:
       - select: {kind: Deployment, labelSelector: tenantry.io/proxy=true}
-        fieldPaths: ["spec.template.spec.containers.0.env.[name=KUBERNETES_SERVICE_HOST].value"]
+        fieldPaths: ["spec.template.spec.containers.0.envFrom.[prefix=KUBERNETES_SERVICE_].configMapRef.name"]
         options: {create: true}
-  - source: {name: tenantry-proxy-address, fieldPath: data.account}
+  - source: {name: tenantry-proxy-address, fieldPath: data.ACCOUNT_FOLDER}
     targets:
       - select: {kind: Deployment, labelSelector: tenantry.io/proxy=true}
         fieldPaths: ["spec.template.spec.containers.0.volumeMounts.[name=tenantry-proxy].mountPath"]
-        options: {create: true}
-  - source: {name: tenantry-proxy-address, fieldPath: data.port}
-    targets:
-      - select: {kind: Deployment, labelSelector: tenantry.io/proxy=true}
-        fieldPaths: ["spec.template.spec.containers.0.env.[name=KUBERNETES_SERVICE_PORT].value"]
         options: {create: true}
