@@ -24,7 +24,7 @@ import (
 	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
-const workloads = `
+const workloads = `---
 {apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {selector: {matchLabels: {app: web}},
  template: {metadata: {labels: {app: web}}, spec: {containers: [{name: web, image: web}]}}}}
 ---
