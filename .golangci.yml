@@ -327,6 +327,7 @@ linters:
             - {pkg: github.com/tenantry/tenantry/internal/kube, desc: it is pure}
           allow:
             - github.com/tenantry/tenantry/internal/provisioning/manifest
+            - github.com/tenantry/tenantry/internal/kube/alike # which imports only the standard library
         provisioning-policy:
           list-mode: lax
           files: ["!$test", "${config-path}/internal/provisioning/policy/**"]

@@ -40,6 +40,18 @@ type TenantStatus = shard.TenantStatus
 // PartStatus is a copy of the state of one subscriber, watch or requirement for one tenant.
 type PartStatus = shard.PartStatus
 
+// PartState is how far a part has got.
+type PartState = shard.PartState
+
+// The states of a part.
+const (
+	PartPending  = shard.PartPending
+	PartReady    = shard.PartReady
+	PartFailed   = shard.PartFailed
+	PartStopping = shard.PartStopping
+	PartStopped  = shard.PartStopped
+)
+
 // Active reports whether the namespace is an active tenant of this process.
 func (m *Manager) Active(namespace string) bool { return m.table.Active(namespace) }
 

@@ -7,9 +7,9 @@ import (
 	"github.com/tenantry/tenantry/dispatch/internal/fifo"
 )
 
-// Task is one turn on a lane. A tenant keeps at most one task in a lane and
+// task is one turn on a lane. A tenant keeps at most one task in a lane and
 // submits it again if it has more to do, which is what makes a lane fair.
-type Task interface {
+type task interface {
 	Run(*Slot)
 }
 
@@ -66,15 +66,15 @@ type Lane struct {
 }
 
 type waiting struct {
-	task  Task
+	task  task
 	since time.Time
 }
 
 // Submit queues a task. It never blocks, and may be called under a lock.
-func (l *Lane) Submit(task Task) {
+func (l *Lane) Submit(t task) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.queue.Push(waiting{task, time.Now()})
+	l.queue.Push(waiting{t, time.Now()})
 	l.startWorker()
 }
 

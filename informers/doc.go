@@ -14,4 +14,6 @@
 // The locks of a view, of an informer and of the Env come before those of the other parts,
 // whose order is source, handlers, partition, shard. An event or a Get takes only a
 // partition's. User code runs here on the caller's goroutine or on a worker, never under a lock.
+//
+// This is the engine, which may change in any release. No program needs to import it.
 package informers

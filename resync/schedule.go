@@ -1,5 +1,7 @@
 // Package resync spreads periodic work over time, and bounds the loads that are
 // in flight. Programs use it through package tenantry.
+//
+// This is the engine, which may change in any release. No program needs to import it.
 package resync
 
 import (

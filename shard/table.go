@@ -1,5 +1,7 @@
 // Package shard places tenants on independently locked shards and takes each
 // through its lifecycle. Programs use it through package tenantry.
+//
+// This is the engine, which may change in any release. No program needs to import it.
 package shard
 
 import (

@@ -47,7 +47,7 @@ func (e *excerpt[T]) add(row T) {
 
 func overviewOf(mgr *tenantry.Manager, search, shard string) overview {
 	o := overview{Name: mgr.Options().Name, Held: map[leak.Kind]int{}}
-	for _, g := range extend.Sources(mgr).Table.Gauges() {
+	for _, g := range extend.Table(mgr).Gauges() {
 		o.Shards = append(o.Shards, shardTile{Owned: g.Owned, Queued: g.Queued, Busy: g.Busy})
 	}
 	search = strings.ToLower(strings.TrimSpace(search))

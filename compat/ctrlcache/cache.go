@@ -72,7 +72,7 @@ type tenantCache struct {
 	options cache.Options  // with Scheme, Mapper and HTTPClient set
 	layout  *layout
 	tunings map[schema.GroupVersionKind]tuning // never changed once the cache is in use
-	gate    *gate
+	roster  *roster
 	kinds   kinds
 	tenancy *tenancy
 	sources atomic.Int64 // numbers the parts that Source and screens add
@@ -124,7 +124,7 @@ func newCache(config *rest.Config, options tenantry.Options, o cache.Options, se
 	if c.tenancy, err = newTenancy(manager, c, seesAll); err != nil {
 		return nil, err
 	}
-	c.gate, err = newGate(c.env, c.tenancy)
+	c.roster, err = newRoster(c.env, c.tenancy)
 	return c, err
 }
 
@@ -156,7 +156,7 @@ func (c *tenantCache) NeedLeaderElection() bool { return false }
 // It also reports true once Start has failed. controller-runtime's manager looks
 // at Start's error only after a true, and would otherwise hang. Reads then fail.
 func (c *tenantCache) WaitForCacheSync(ctx context.Context) bool {
-	err := c.await(ctx, c.gate.settled, nil)
+	err := c.await(ctx, c.roster.settled, nil)
 	for _, k := range c.kinds.all() {
 		for _, p := range k.pieces {
 			if err == nil {

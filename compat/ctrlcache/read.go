@@ -47,12 +47,12 @@ func (r read) open(p *piece, namespace string) (objects, error) {
 		}
 		return caughtUp{p.store, r.ctx, c, k, p, 0}, nil
 	}
-	if p.follows && !c.gate.shows(namespace) {
+	if p.follows && !c.roster.shows(namespace) {
 		// A read that comes just after Start waits, as it does in controller-runtime.
-		if err := c.awaitFor(r.ctx, k, p, c.gate.settled); err != nil {
+		if err := c.awaitFor(r.ctx, k, p, c.roster.settled); err != nil {
 			return nil, err
 		}
-		if namespace != "" && !c.gate.shows(namespace) {
+		if namespace != "" && !c.roster.shows(namespace) {
 			return nil, r.hidden(namespace)
 		}
 	}
@@ -68,7 +68,7 @@ var errNotCached = fmt.Errorf("%w", tenantry.ErrNotTenant)
 // outlastsCache reports whether a tenant that is leaving must be read from the server. Its last calls may
 // come after the cache has dropped it, or be made by a process that never had it.
 func (r read) outlastsCache(p *piece, namespace string) bool {
-	cached := r.flags&fromServer == 0 && r.cache.gate.shows(namespace) && (p.stock || p.view.Reached(namespace) != 0)
+	cached := r.flags&fromServer == 0 && r.cache.roster.shows(namespace) && (p.stock || p.view.Reached(namespace) != 0)
 	return !cached && r.cache.tenancy.leaving(namespace)
 }
 
@@ -171,7 +171,7 @@ func (r read) visible(sorted []client.Object) []client.Object {
 	kept := sorted[:0]
 	for _, object := range sorted {
 		if next := object.GetNamespace(); next != namespace {
-			namespace, shown = next, (r.frozen || r.cache.gate.shows(next)) && r.covers(next)
+			namespace, shown = next, (r.frozen || r.cache.roster.shows(next)) && r.covers(next)
 		}
 		if shown {
 			kept = append(kept, object)

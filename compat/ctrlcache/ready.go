@@ -32,7 +32,7 @@ func (c *tenantCache) ready() error {
 		return c.stoppedError()
 	}
 	var problems []error
-	if !lifecycle.Closed(c.gate.settled) {
+	if !lifecycle.Closed(c.roster.settled) {
 		problems = append(problems, errors.New("the tenants found at start have not been loaded yet"))
 	}
 	for _, k := range c.kinds.all() {

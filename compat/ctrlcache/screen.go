@@ -49,7 +49,7 @@ func (i *informer) addScreened(handler toolscache.ResourceEventHandler, options 
 		defer cancel()
 		defer context.AfterFunc(registered, cancel)()
 		defer c.env.Parts.Retire(p)
-		if awaitAll(ctx, i.kind.removed, c.gate.settled, inner.HasSyncedChecker().Done()) && c.env.Table.Await(ctx, p) {
+		if awaitAll(ctx, i.kind.removed, c.roster.settled, inner.HasSyncedChecker().Done()) && c.env.Table.Await(ctx, p) {
 			close(s.synced)
 		}
 		awaitAll(ctx, nil, i.kind.removed)

@@ -41,7 +41,7 @@ func (c *tenantCache) freeze() {
 	tenants := slices.Sorted(slices.Values(c.env.Table.Members()))
 	for _, k := range c.kinds.all() {
 		for _, p := range k.pieces {
-			if lifecycle.Closed(p.synced) && (!p.follows || lifecycle.Closed(c.gate.settled)) {
+			if lifecycle.Closed(p.synced) && (!p.follows || lifecycle.Closed(c.roster.settled)) {
 				p.last.Store(c.snapshotOf(k, p, tenants))
 			}
 		}
@@ -65,7 +65,7 @@ func (c *tenantCache) snapshotOf(k *kind, p *piece, tenants []string) *snapshot 
 		if cause := (read{cache: c, kind: k}).gapIn(p, tenant); cause != nil {
 			s.gap = k.incomplete(tenant, cause)
 		}
-		if found, err := p.capture(tenant); err == nil && c.gate.shows(tenant) {
+		if found, err := p.capture(tenant); err == nil && c.roster.shows(tenant) {
 			s.all, s.byNamespace[tenant] = append(s.all, found...), found
 		}
 	}

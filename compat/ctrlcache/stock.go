@@ -82,7 +82,7 @@ type unstreamed struct {
 
 func (unstreamed) IsWatchListSemanticsUnSupported() bool { return true }
 
-// stockStore reads a stock informer. It knows nothing of tenants: the gate hides the other namespaces.
+// stockStore reads a stock informer. It knows nothing of tenants: the roster hides the other namespaces.
 type stockStore struct {
 	informer toolscache.SharedIndexInformer
 	stop     context.CancelFunc

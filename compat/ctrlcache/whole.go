@@ -50,7 +50,7 @@ func (r read) awaitWhole(p *piece) error {
 		waits := true
 		missing = slices.DeleteFunc(missing, func(tenant string) bool {
 			cause := r.gapIn(p, tenant)
-			lasting := cause != nil && !errors.Is(cause, errJoining) && c.gate.age(tenant) >= joiningFor
+			lasting := cause != nil && !errors.Is(cause, errJoining) && c.roster.age(tenant) >= joiningFor
 			if cause != nil && (worst == nil || lasting && waits) {
 				worst, waits = r.kind.incomplete(tenant, cause), !lasting
 			}
@@ -71,7 +71,7 @@ func (r read) gapIn(p *piece, tenant string) error {
 	if r.kind.pieceOf(tenant) != p || !c.env.Table.Standing(tenant).Selected || !r.covers(tenant) {
 		return nil
 	}
-	if !c.gate.shows(tenant) {
+	if !c.roster.shows(tenant) {
 		return gapOf(c.env.Table.Status(tenant))
 	}
 	if p.stock {

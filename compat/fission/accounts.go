@@ -52,7 +52,7 @@ func (m *NamespaceManager) EnsureNamespaceSA(ctx context.Context, namespace stri
 		return errors.New("fission: EnsureNamespaceSA needs Config.Accounts; set it, or drop the call if the daemon keeps the accounts")
 	}
 	err := wait.PollUntilContextCancel(ctx, pollPeriod, true, func(context.Context) (bool, error) {
-		record, member := extend.Sources(m.manager).Table.Status(namespace)
+		record, member := extend.Table(m.manager).Status(namespace)
 		if !member || record.Reason != "" {
 			if s := m.manager.Standing(namespace); s.Selected && s.Owned {
 				return false, nil // it joins again once it has left

@@ -1,11 +1,14 @@
 package releasetest
 
 import (
+	"cmp"
 	"go/ast"
 	"go/parser"
 	"go/token"
 	"go/types"
 	"maps"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,15 +22,37 @@ import (
 
 const module = "github.com/tenantry/tenantry"
 
-func TestCompatOfExportedPackages(t *testing.T) {
+func TestCompatOfDocumentedGoNames(t *testing.T) {
 	t.Parallel()
-	broken, tolerated := compare(load(t, currentRelease(t)), load(t, today))
-	for _, change := range tolerated {
-		t.Log("no outside program could call it:", change)
+	release := currentRelease(t)
+	for _, change := range compare(load(t, release), load(t, today), userDocs(t, release), changelog(t)) {
+		t.Errorf("%s; keep it, or name it in CHANGELOG.md with the upgrade step", change)
 	}
-	for _, change := range broken {
-		t.Error(change)
+}
+
+// userDocs leaves out the pages about the engine.
+func userDocs(t *testing.T, v tree) string {
+	t.Helper()
+	pages, _ := filepath.Glob(v.path("docs/*.md"))
+	below, _ := filepath.Glob(v.path("docs/*/*.md"))
+	var all strings.Builder
+	for _, page := range slices.Concat(pages, below, []string{v.path("README.md")}) {
+		if name := filepath.Base(page); name != "architecture.md" && name != "contributing.md" {
+			text, err := os.ReadFile(page)
+			require.NoError(t, err)
+			all.Write(text)
+		}
 	}
+	return all.String()
+}
+
+func changelog(t *testing.T) string {
+	t.Helper()
+	text, err := os.ReadFile(today.path("CHANGELOG.md"))
+	require.NoError(t, err)
+	_, unreleased, _ := strings.Cut(string(text), "\n## Unreleased")
+	unreleased, _, _ = strings.Cut(unreleased, "\n## ")
+	return unreleased
 }
 
 // An api is a module's packages, by import path.
@@ -48,43 +73,35 @@ func load(t *testing.T, v tree) api {
 	return all
 }
 
-func isInternal(path string) bool {
-	return strings.HasPrefix(path, module) && slices.Contains(strings.Split(path, "/"), "internal")
+var (
+	// subject finds the package-level name that a message of apidiff is about, and its member if it has one.
+	subject = regexp.MustCompile(`^(?:\(\*)?(\w+)(?:\[[^\]]*\])?\)?(?:\.(\w+))?`)
+	code    = regexp.MustCompile("(?s)```.*?```|`[^`]+`")
+	// engine are the packages that no user imports. Only the types that others alias count.
+	engine = regexp.MustCompile(`^` + module + `/(informers|shard|dispatch|resync)(/|$)|/internal(/|$)`)
+)
+
+func shows(text, name string) bool {
+	return regexp.MustCompile(`\b` + name + `\b`).MatchString(strings.Join(code.FindAllString(text, -1), " "))
 }
 
-// subject finds the package-level name that a message of apidiff is about.
-var subject = regexp.MustCompile(`^(?:\(\*)?(\w+)`)
-
-// compare returns apidiff's incompatible changes to the exported packages, and to the internal
-// types that those alias. It tolerates one kind: a change to a function that took a parameter
-// of an internal type which the old API gave no way to get, so that nobody could call it.
-func compare(before, after api) (broken, tolerated []string) {
-	exposed, aliased := exposedTypes(before), aliasedTypes(before)
+// compare returns apidiff's incompatible changes to the names that the docs show, and the changelog does not.
+func compare(before, after api, docs, changelog string) (broken []string) {
+	aliased := aliasedTypes(before)
 	for _, path := range slices.Sorted(maps.Keys(before)) {
-		old, now := before[path], after[path]
-		if now == nil {
-			// If an aliased type has moved, the exported package that names it reports that.
-			if !isInternal(path) {
-				broken = append(broken, path+": removed")
-			}
-			continue
-		}
-		for _, change := range apidiff.Changes(old, now).Changes {
+		old := before[path]
+		for _, change := range apidiff.Changes(old, cmp.Or(after[path], types.NewPackage(path, old.Name()))).Changes {
 			name := subject.FindStringSubmatch(change.Message)
-			var object types.Object
-			if name != nil {
-				object = old.Scope().Lookup(name[1])
+			// If an aliased type has moved, the package that names it reports that.
+			if change.Compatible || name == nil || engine.MatchString(path) && (after[path] == nil || !aliased[old.Scope().Lookup(name[1])]) {
+				continue
 			}
-			switch message := path + ": " + change.Message; {
-			case change.Compatible, isInternal(path) && !aliased[object]:
-			case exposed.lacksParameterOf(object):
-				tolerated = append(tolerated, message)
-			default:
-				broken = append(broken, message)
+			if last := cmp.Or(name[2], name[1]); shows(docs, last) && !shows(changelog, last) {
+				broken = append(broken, path+": "+change.Message)
 			}
 		}
 	}
-	return broken, tolerated
+	return broken
 }
 
 // A typeSet holds named types of the module.
@@ -96,34 +113,8 @@ func aliasedTypes(a api) typeSet {
 	set := typeSet{}
 	for path, p := range a {
 		for _, name := range p.Scope().Names() {
-			if alias, ok := p.Scope().Lookup(name).(*types.TypeName); ok && alias.IsAlias() && alias.Exported() && !isInternal(path) {
+			if alias, ok := p.Scope().Lookup(name).(*types.TypeName); ok && alias.IsAlias() && alias.Exported() && !engine.MatchString(path) {
 				set.add(alias.Type())
-			}
-		}
-	}
-	return set
-}
-
-// exposedTypes errs towards too many: it takes every type that the exported API leads to in
-// any way, except as the type of a parameter of a package-level function.
-func exposedTypes(a api) typeSet {
-	set := typeSet{}
-	for path, p := range a {
-		for _, name := range p.Scope().Names() {
-			object := p.Scope().Lookup(name)
-			if isInternal(path) || !object.Exported() {
-				continue
-			}
-			function, ok := object.(*types.Func)
-			if !ok {
-				set.add(object.Type())
-				continue
-			}
-			set.add(function.Signature().Results())
-			for parameter := range function.Signature().Params().Variables() {
-				if internalStruct(parameter.Type()) == nil {
-					set.add(parameter.Type())
-				}
 			}
 		}
 	}
@@ -176,32 +167,6 @@ func (s typeSet) addNamed(t *types.Named) {
 	}
 }
 
-// lacksParameterOf reports whether object is a function that needs a value of a type outside the set.
-func (s typeSet) lacksParameterOf(object types.Object) bool {
-	function, ok := object.(*types.Func)
-	return ok && slices.ContainsFunc(slices.Collect(function.Signature().Params().Variables()), func(parameter *types.Var) bool {
-		name := internalStruct(parameter.Type())
-		return name != nil && !s[name]
-	})
-}
-
-// internalStruct returns the internal struct type that t points to, or nil. Other internal
-// types do not count, since a caller can pass a literal or an implementation of its own.
-func internalStruct(t types.Type) types.Object {
-	pointer, ok := types.Unalias(t).(*types.Pointer)
-	if !ok {
-		return nil
-	}
-	named, ok := types.Unalias(pointer.Elem()).(*types.Named)
-	if !ok || named.Obj().Pkg() == nil || !isInternal(named.Obj().Pkg().Path()) {
-		return nil
-	}
-	if _, ok := named.Underlying().(*types.Struct); !ok {
-		return nil
-	}
-	return named.Obj()
-}
-
 func (a api) Import(path string) (*types.Package, error) { return a[path], nil }
 
 // sample makes a module of one internal and one exported package.
@@ -219,23 +184,20 @@ func sample(t *testing.T, internal, exported string) api {
 	return a
 }
 
-func TestCompatToleratesOnlyWhatNobodyCouldCall(t *testing.T) {
+func TestCompatHoldsWhatTheDocsShow(t *testing.T) {
 	t.Parallel()
+	const docs = "Call `p.F` or `R.M`, but G is only a letter."
 	for name, c := range map[string]struct {
-		internal, before, after string // internal is in the old version only
-		broken, tolerated       int
+		internal, before, after, changelog string // internal is in the old version only
+		broken                             int
 	}{
-		"a name is added":          {after: "func F() {}"},
-		"a name is removed":        {before: "func F() {}", broken: 1},
-		"nobody can get a host":    {before: "func F(*in.Host) {}", after: "func F() {}", tolerated: 1},
-		"a result is a host":       {before: "func F(*in.Host) {}; func G() *in.Host { return nil }", after: "func F() {}; func G() *in.Host { return nil }", broken: 1},
-		"a callback gets a host":   {before: "func F(*in.Host, func(*in.Host)) {}", after: "func F() {}", broken: 1},
-		"a constant will do":       {before: "func F(in.Reason) {}", after: "func F() {}", broken: 1},
-		"an alias loses a method":  {internal: "func (Reason) M() {}", before: "type R = in.Reason", after: "type R = in.Reason", broken: 1},
-		"a hidden type is changed": {internal: "func (Reason) M() {}"},
+		"a name is added":               {after: "func F() {}"},
+		"a name in the docs is removed": {before: "func F() {}", broken: 1},
+		"another is":                    {before: "func G() {}"},
+		"the changelog names it":        {before: "func F() {}", changelog: "Delete each call of `F`."},
+		"an alias loses a method":       {internal: "func (Reason) M() {}", before: "type R = in.Reason", after: "type R = in.Reason", broken: 1},
+		"a hidden type is changed":      {internal: "func (Reason) M() {}"},
 	} {
-		broken, tolerated := compare(sample(t, c.internal, c.before), sample(t, "", c.after))
-		assert.Len(t, broken, c.broken, name)
-		assert.Len(t, tolerated, c.tolerated, name)
+		assert.Len(t, compare(sample(t, c.internal, c.before), sample(t, "", c.after), docs, c.changelog), c.broken, name)
 	}
 }

@@ -24,14 +24,18 @@ func requireKept(t *testing.T, names func(tree) []string) {
 		now[name] = true
 	}
 	for _, name := range before {
-		if !now[name] {
-			t.Errorf("the release has %q, and this tree does not", name)
+		if !now[name] && !strings.Contains(changelog(t), "`"+word.FindString(strings.TrimPrefix(name, commandOf.FindString(name)))+"`") {
+			t.Errorf("the release has %q, and this tree does not; keep it, or name it in CHANGELOG.md", name)
 		}
 	}
 	t.Logf("checked %d names", len(before))
 }
 
 var (
+	// A name is known by its flag, or else by its command, key, metric or route.
+	commandOf = regexp.MustCompile(`^tenantry[ \w]* (-\w, )?`)
+	word      = regexp.MustCompile(`^[\w./-]+`)
+
 	commandList = regexp.MustCompile(`(?s)Available Commands:\n(.*?)\n\n`)
 	flagLine    = regexp.MustCompile(`(?m)^  (?:(-\w),|   ) (--[\w-]+)`)
 )

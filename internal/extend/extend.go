@@ -4,13 +4,16 @@
 package extend
 
 import (
+	"context"
 	"sync/atomic"
 
 	"github.com/tenantry/tenantry/informers"
 	"github.com/tenantry/tenantry/internal/kube/feed"
+	"github.com/tenantry/tenantry/internal/metrics"
 	"github.com/tenantry/tenantry/internal/namespaces/discovery"
 	"github.com/tenantry/tenantry/internal/namespaces/receipts"
 	"github.com/tenantry/tenantry/leak"
+	"github.com/tenantry/tenantry/shard"
 )
 
 // Contents are the pieces of one Manager.
@@ -55,8 +58,18 @@ func Discovery(m Manager) *discovery.Discovery { return m.pieces().Discovery }
 // Deletions is [discovery.Discovery.Deletions].
 func Deletions(m Manager) func(namespace string) bool { return m.pieces().Discovery.Deletions() }
 
-// Selected counts the tenants of all replicas.
-func Selected(m Manager) int { return m.pieces().Sources.Table.Selected() }
+// A View is the part of a [shard.Table] that changes nothing.
+type View interface {
+	Selected() int
+	Gauges() []metrics.Shard
+	Status(namespace string) (shard.TenantStatus, bool)
+}
+
+// Table shows the shards.
+func Table(m Manager) View { return m.pieces().Sources.Table }
+
+// Finally calls fn when the tenants have stopped and the connections are still open.
+func Finally(m Manager, fn func(context.Context)) { m.pieces().Sources.Services.Finally(fn) }
 
 // Silence leaves the conditions to another process of the same name, or takes them back.
 func Silence(m Manager, silent bool) { m.pieces().Silent.Store(silent) }

@@ -262,9 +262,9 @@ func (c *Cluster) APIServerCPU() (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	var user, system time.Duration // in hundredths of a second
+	var user, system int64 // in hundredths of a second
 	_, err = fmt.Sscan(strings.Join(strings.Fields(string(stat))[13:15], " "), &user, &system)
-	return (user + system) * 10 * time.Millisecond, err
+	return time.Duration(user+system) * 10 * time.Millisecond, err
 }
 
 func (c *Cluster) spawnAPIServer() (*Process, error) {

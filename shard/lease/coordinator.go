@@ -1,6 +1,8 @@
 // Package lease spreads shards over replicas with Kubernetes Leases: one per
 // replica for membership, one per shard for ownership, and one that records the
 // number of shards. Programs use it through tenantry.Options.Coordination.
+//
+// This is the engine, which may change in any release. No program needs to import it.
 package lease
 
 import (

@@ -118,7 +118,7 @@ func (f *fleet) run(r *replica) *replica {
 func (f *fleet) start(name string) *replica { return f.run(f.prepare(name, tenantry.Options{})) }
 
 func (r *replica) shards() (n int) {
-	for _, shard := range extend.Sources(r.Manager).Table.Gauges() {
+	for _, shard := range extend.Table(r.Manager).Gauges() {
 		if shard.Owned {
 			n++
 		}

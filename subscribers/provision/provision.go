@@ -93,7 +93,7 @@ func (h host) Options() tenantry.Options {
 	return o
 }
 
-func (h host) Tenants() int             { return extend.Selected(h.Manager) }
+func (h host) Tenants() int             { return extend.Table(h.Manager).Selected() }
 func (h host) Recheck(namespace string) { h.Resync(namespace, Name) }
 
 func (h host) Silence(superseded bool) { extend.Silence(h.Manager, superseded) }

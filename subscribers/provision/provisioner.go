@@ -76,7 +76,7 @@ func start(mgr *tenantry.Manager, opts Options, updates bool) (*Provisioner, err
 		}
 	}
 	extend.Ledger(mgr).Open(func() []leak.Entry { return p.current.Load().Inventory.Entries() })
-	extend.Sources(mgr).Services.Finally(func(ctx context.Context) { p.current.Load().SignOff(ctx) })
+	extend.Finally(mgr, func(ctx context.Context) { p.current.Load().SignOff(ctx) })
 	mgr.Go(p.run)
 	return p, nil
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/tenantry/tenantry/internal/testing/apirecord"
 )
 
-func TestDeletesAfterSetSelectorPassTheGate(t *testing.T) {
+func TestDeletesAfterSetSelectorPassTheGuard(t *testing.T) {
 	in := newInstall(t)
 	names, others := in.tenants.Create(t, 7), in.tenants.CreateOthers(t, 7)
 	only := func(namespaces []string) string {

@@ -2,7 +2,6 @@ package config
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -10,10 +9,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // reader turns YAML nodes into settings.
@@ -87,28 +87,14 @@ func (r *reader) documents(data []byte) ([]*yaml.Node, error) {
 	}
 }
 
-// toUTF8 decodes UTF-16, which PowerShell's ">" writes, and finds bad bytes, for which the parser gives no line.
+// toUTF8 decodes UTF-16 with a BOM, which PowerShell's ">" writes, and finds bad bytes, for which the parser gives no line.
 func (r *reader) toUTF8(data []byte) ([]byte, error) {
-	var order binary.ByteOrder
-	switch {
-	case len(data) < 2:
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
-		order = binary.LittleEndian
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
-		order = binary.BigEndian
-	}
-	if order != nil && len(data)%2 == 0 {
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		data = []byte(string(utf16.Decode(units)))
-	}
+	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // it replaces what it cannot decode
 	data = bytes.TrimLeft(data, "\ufeff")
 	line := 0
 	for text := range bytes.Lines(data) {
 		line++
-		if !utf8.Valid(text) || bytes.ContainsFunc(text, func(c rune) bool { return c < ' ' && c != '\t' && c != '\r' && c != '\n' }) {
+		if bytes.ContainsFunc(text, func(c rune) bool { return c == utf8.RuneError || c < ' ' && c != '\t' && c != '\r' && c != '\n' }) {
 			return nil, fmt.Errorf("%s: this line is not UTF-8 text; save the file as UTF-8", r.position(line))
 		}
 	}

@@ -71,7 +71,7 @@ func (rd *read) snapshot(ctx context.Context, consistent bool) (merge.Snapshot, 
 	defer cancel()
 	lacking, err := rd.source.Await(ctx)
 	if err == nil && (len(lacking) == 0 || rd.allowPartial) && (consistent || !rd.source.Reached(rd.version)) {
-		var more merge.Unreadable
+		var more merge.UnreadableError
 		more, err = rd.source.Freshen(ctx, rd.began)
 		maps.Copy(lacking, more)
 	}

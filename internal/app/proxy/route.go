@@ -157,7 +157,7 @@ func forbidden(format string, args ...any) error {
 
 func statusOf(err error) metav1.Status {
 	known, ok := errors.AsType[*apierrors.StatusError](err)
-	if lacking, partial := errors.AsType[merge.Unreadable](err); partial && lacking.Forbidden() {
+	if lacking, partial := errors.AsType[merge.UnreadableError](err); partial && lacking.Forbidden() {
 		known = refusal(http.StatusForbidden, metav1.StatusReasonForbidden, err.Error())
 	} else if !ok {
 		known = apierrors.NewServiceUnavailable(err.Error())

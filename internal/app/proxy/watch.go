@@ -42,9 +42,7 @@ func (rd *read) watch(ctx context.Context) error {
 		}
 	}
 	if err == nil {
-		place := start.Place
-		start = merge.Snapshot{} // which would hold its objects for as long as the watch lasts
-		err = rd.follow(ctx, out, place)
+		err = rd.follow(ctx, out, start.Place)
 	}
 	if err != nil { // the server too reports an expired version inside the stream
 		rd.writeError(out, err)

@@ -82,7 +82,7 @@ func (c *Client) ask(path string) error {
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { used.Store(&info.Conn) }})
 	before := c.pulse.heard.Load()
 	_, err := c.Do(ctx, Request{Path: path, Accept: "*/*"})
-	if conn := used.Load(); conn != nil && err != nil && ctx.Err() == context.DeadlineExceeded && c.pulse.heard.Load() == before { //nolint:errorlint // never wrapped
+	if conn := used.Load(); conn != nil && err != nil && ctx.Err() == context.DeadlineExceeded && c.pulse.heard.Load() == before {
 		_ = (*conn).Close()
 	}
 	return err

@@ -80,7 +80,7 @@ type Engine struct {
 	*connection
 	host    Host
 	record  *registrar
-	gate    *gate
+	guard   *guard
 	members *members
 	yielded *semaphore.Weighted
 	room    *semaphore.Weighted
@@ -109,13 +109,13 @@ func New(c Config) (*Engine, error) {
 	r := &registrar{
 		Keeper: record.New(core, c.Namespace, o.Name, log), host: c.Host, install: c.Install, inventory: inv, members: all, log: log, now: c.Now,
 		count: inv.Count, outsiders: func(ctx context.Context) (map[string]bool, error) { return outsiders(ctx, c) },
-		settled: make(chan struct{}), turn: make(chan struct{}, 1), gate: policy.NewGate(c.Install, o.Selector, o.Namespaces, c.MaxDeletes, c.Force), chosen: o.Selector,
+		settled: make(chan struct{}), turn: make(chan struct{}, 1), guard: policy.NewGuard(c.Install, o.Selector, o.Namespaces, c.MaxDeletes, c.Force), chosen: o.Selector,
 	}
 	r.Optional, r.claim = len(c.Install.Templates) == 0, policy.Claim{ID: c.ID, Sharded: o.Coordination != nil}
 	return &Engine{
 		Inventory: inv, Retries: rate.NewLimiter(retryRate, retryBurst), events: rate.NewLimiter(eventRate, eventBurst), pauses: pauses{names: map[string]bool{}},
 		connection: &connection{install: o.Name, objects: objects, core: core, server: c.Server, inventory: inv, log: log, now: c.Now, pacer: pace.New[target, plan.Fingerprint]()},
-		host:       c.Host, record: r, gate: &gate{record: r, held: map[string]answer{}}, members: all, yielded: semaphore.NewWeighted(maxYielded), room: semaphore.NewWeighted(roomBytes), found: map[string]time.Time{},
+		host:       c.Host, record: r, guard: &guard{record: r, held: map[string]answer{}}, members: all, yielded: semaphore.NewWeighted(maxYielded), room: semaphore.NewWeighted(roomBytes), found: map[string]time.Time{},
 	}, nil
 }
 
@@ -155,12 +155,12 @@ func (e *Engine) Run(ctx context.Context, feeds *feed.Env) {
 			continue
 		}
 		pause := pollEvery
-		if failures = 0; e.record.standing(true) != nil {
+		if failures = 0; e.record.forbids(true) != nil {
 			pause = pollWhileHeld
 		} else if len(e.Inventory.Kinds()) == 0 && e.record.Latest().Volatile {
 			pause = pollIfNotNeeded
 		}
-		for pause > 0 && dispatch.Sleep(ctx, pollWhileHeld) && !e.gate.review() {
+		for pause > 0 && dispatch.Sleep(ctx, pollWhileHeld) && !e.guard.review() {
 			pause -= pollWhileHeld
 		}
 	}
@@ -194,7 +194,7 @@ func (e *Engine) Refuse(why error) {
 }
 
 // Held is the number of deletions that are held in this process's shards.
-func (e *Engine) Held() int { return e.gate.total() }
+func (e *Engine) Held() int { return e.guard.total() }
 
 // Took notes that the views lack a shard's objects until they are loaded again.
 func (e *Engine) Took(shard int) {

@@ -31,7 +31,7 @@ func (s *Snapshot) Preview(ctx context.Context, only ...string) (results []Resul
 		r, held := newRun(j.in, p), map[plan.Key]string{}
 		// Everything is let through, so that the steps behind a held one are listed too.
 		r.admit = func(ctx context.Context, ready []plan.Step, later int) (policy.Verdict, error) {
-			v, err := e.gate.admit(ctx, j.in, j.unseen, ready, later, func() error { return nil })
+			v, err := e.guard.admit(ctx, j.in, j.unseen, ready, later, func() error { return nil })
 			for _, step := range ready[v.Granted:] {
 				held[step.Key] = e.record.Latest().Explain(v.Hold.Cause)
 			}

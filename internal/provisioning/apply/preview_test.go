@@ -51,7 +51,7 @@ func TestPreviewOfEveryEditOfEveryManifest(t *testing.T) {
 	}
 }
 
-// checkPreview previews a config, and then runs it: first as far as the gate allows, and then with approvals.
+// checkPreview previews a config, and then runs it: first as far as the guard allows, and then with approvals.
 func (w *world) checkPreview(c config) {
 	objects, record := maps.Clone(w.objects), w.record
 	listed, held, values := w.preview(c)

@@ -36,9 +36,9 @@ type registrar struct {
 	settled   chan struct{}                                  // closed once tenants need wait no longer
 
 	turn   chan struct{} // guards the keeper, and the three below
-	gate   policy.Gate
+	guard  policy.Guard
 	claim  policy.Claim
-	chosen string // the selector that the gate was made from
+	chosen string // the selector that the guard was made from
 
 	mu      sync.Mutex // guards all below
 	asks    []*ask
@@ -60,7 +60,7 @@ type ask struct {
 // A draft is the record in the middle of a change.
 type draft struct {
 	*policy.Record
-	gate      policy.Gate
+	guard     policy.Guard
 	now       time.Time
 	selected  func(namespace string) bool
 	outsiders func() (map[string]bool, error)
@@ -73,7 +73,7 @@ func (d *draft) excuse(c policy.Census, lookUp bool) policy.Census {
 	for _, ns := range leavers {
 		c.Excused[ns] = d.selected(ns)
 	}
-	if lookUp && !d.gate.Force && d.Massive(c, false) {
+	if lookUp && !d.guard.Force && d.Massive(c, false) {
 		outsiders, _ := d.outsiders()
 		for _, ns := range leavers {
 			c.Excused[ns] = c.Excused[ns] || outsiders != nil && !outsiders[ns]
@@ -85,7 +85,7 @@ func (d *draft) excuse(c policy.Census, lookUp bool) policy.Census {
 func (d *draft) survey(counts map[string]int, partial bool) {
 	strays := maps.Clone(counts)
 	maps.DeleteFunc(strays, func(ns string, _ int) bool { return d.selected(ns) })
-	d.gate.Survey(d.Record, d.excuse(policy.Census{Tenants: len(counts) - len(strays), Strays: strays, Partial: partial}, true), d.now)
+	d.guard.Survey(d.Record, d.excuse(policy.Census{Tenants: len(counts) - len(strays), Strays: strays, Partial: partial}, true), d.now)
 }
 
 // await returns nil once this config is on record, or the server has refused to store it.
@@ -117,8 +117,8 @@ var (
 	errContested  = fmt.Errorf("a process of this name runs with another config, so %w", errStop)
 )
 
-// standing is objection for a write that is no leave's.
-func (r *registrar) standing(prunes bool) error { return r.objection(prunes, false) }
+// forbids is objection for a write that is no leave's.
+func (r *registrar) forbids(prunes bool) error { return r.objection(prunes, false) }
 
 // objection returns an error while another process writes in our place. While one has another config,
 // so it does for a prune, and for a leave that may be due to our own choice of tenants.
@@ -167,7 +167,7 @@ func (r *registrar) change(ctx context.Context, edit func(*draft)) error {
 		r.update(func() { asks = slices.DeleteFunc(slices.Clone(r.asks), func(other *ask) bool { return other.done }) })
 		err := r.sync(ctx, asks)
 		for _, other := range asks { // if only this caller's time is up, the others take their own turn
-			other.done, other.err = other == a || err == nil || ctx.Err() == nil, errors.Join(err, r.standing(false))
+			other.done, other.err = other == a || err == nil || ctx.Err() == nil, errors.Join(err, r.forbids(false))
 		}
 	}
 	return a.err
@@ -179,10 +179,10 @@ func (r *registrar) update(change func()) {
 	change()
 }
 
-// catchUp brings the gate and the claim up to date with the process.
+// catchUp brings the guard and the claim up to date with the process.
 func (r *registrar) catchUp() {
 	if o := r.host.Options(); o.Selector != r.chosen { // another selector is another config
-		r.gate, r.chosen = policy.NewGate(r.install, o.Selector, o.Namespaces, r.gate.Config.MaxDeletes, r.gate.Force), o.Selector
+		r.guard, r.chosen = policy.NewGuard(r.install, o.Selector, o.Namespaces, r.guard.Config.MaxDeletes, r.guard.Force), o.Selector
 		r.claim = policy.Claim{ID: r.claim.ID, Sharded: r.claim.Sharded}
 	}
 	r.update(func() {
@@ -197,16 +197,16 @@ func (r *registrar) sync(ctx context.Context, asks []*ask) error {
 	var finished []policy.Kind
 	began, before, outsiders := r.now(), r.Latest(), sync.OnceValues(func() (map[string]bool, error) { return r.outsiders(ctx) })
 	err := r.Change(ctx, func(ctx context.Context, next *policy.Record) error {
-		d := &draft{next, r.gate, r.now(), func(ns string) bool { return r.host.Standing(ns).Selected }, outsiders}
+		d := &draft{next, r.guard, r.now(), func(ns string) bool { return r.host.Standing(ns).Selected }, outsiders}
 		if r.Pretend {
 			clear(next.Processes) // a preview shows where the run ends up
 		}
-		counts := r.gate.CountsFirst(next)
-		if claim, finished = r.claim.Next(next, r.gate.Config, d.now), nil; claim.Superseded {
+		counts := r.guard.CountsFirst(next)
+		if claim, finished = r.claim.Next(next, r.guard.Config, d.now), nil; claim.Superseded {
 			return nil
 		}
 		if !claim.Contested || claim.Installs {
-			r.gate.Enlist(next)
+			r.guard.Enlist(next)
 			r.inventory.Follow(next)
 		}
 		if counts && claim.Installs {

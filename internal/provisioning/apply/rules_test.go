@@ -163,7 +163,7 @@ func (p *process) checkDelete(at address, old *object) {
 	p.checkBudget(at)
 	for _, other := range p.running() {
 		_, listed := p.stored().Processes[other.id]
-		rival := other.engine.record.gate.Config != p.engine.record.gate.Config && (listed || !other.stalled)
+		rival := other.engine.record.guard.Config != p.engine.record.guard.Config && (listed || !other.stalled)
 		p.rule(!rival || !p.selects(at.tenant) && p.members[at.tenant].UID != "", "%s is pruned while a process with another config runs", at)
 	}
 	switch {

@@ -37,7 +37,7 @@ type cluster interface {
 type run struct {
 	cluster
 	in *plan.Input
-	// admit asks the gate about the steps that are ready, beside which later deletes wait.
+	// admit asks the guard about the steps that are ready, beside which later deletes wait.
 	admit func(ctx context.Context, ready []plan.Step, later int) (policy.Verdict, error)
 
 	tries  map[plan.Key]int
@@ -80,7 +80,7 @@ func (r *run) settle(ctx context.Context) {
 	}
 }
 
-// sort parts the steps that can be taken from those that must pass the gate, and counts the deletes that wait.
+// sort parts the steps that can be taken from those that must pass the guard, and counts the deletes that wait.
 func (r *run) sort() (free, gated []plan.Step, later int) {
 	for _, step := range r.Steps {
 		switch skip := step.Waits || r.in.Lessons[step.Key].Failure != nil; {

@@ -55,11 +55,11 @@ func (e *Engine) sweep(ctx context.Context) (done bool, err error) {
 		return false, nil
 	}
 	kinds, generation := e.Inventory.States()
-	if !policy.Sweepable(kinds) || e.record.standing(true) != nil {
+	if !policy.Sweepable(kinds) || e.record.forbids(true) != nil {
 		return true, nil // whatever changes that wakes us
 	}
 	strays := map[string]bool{}
-	for _, name := range slices.AppendSeq(e.gate.namespaces(), maps.Keys(e.Inventory.Pending())) {
+	for _, name := range slices.AppendSeq(e.guard.namespaces(), maps.Keys(e.Inventory.Pending())) {
 		if standing := e.host.Standing(name); standing.Owned && !standing.Selected {
 			strays[name] = true
 		}
@@ -90,7 +90,7 @@ func (e *Engine) sweep(ctx context.Context) (done bool, err error) {
 	return !waiting && !postponed.Load() && (!e.record.Latest().Keeping || e.record.install.Keep), err
 }
 
-// survey has the gate judge the strays that are new, and left unseen.
+// survey has the guard judge the strays that are new, and left unseen.
 func (e *Engine) survey(ctx context.Context, strays map[string]bool, left map[string]time.Time) error {
 	maps.DeleteFunc(e.found, func(name string, _ time.Time) bool { return !strays[name] })
 	found := slices.DeleteFunc(slices.Collect(maps.Keys(strays)), func(name string) bool {

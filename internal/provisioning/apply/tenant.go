@@ -30,16 +30,16 @@ func (e *Engine) Ensure(ctx context.Context, t tenantry.Tenant) error {
 	case r.in != nil && r.in.Situation == plan.Terminating: // a server that lags may say so of an earlier namespace of this name
 		return errors.New("the server refuses new objects, since it takes the namespace to be terminating")
 	case errors.Is(r.stopped, errPaused):
-		problems = []plan.Problem{{Severity: plan.Standing, Err: r.stopped}}
+		problems = []plan.Problem{{Severity: plan.Lasting, Err: r.stopped}}
 	case r.stopped != nil: // another process has the last word, which is no fault of the tenant's
 		return nil
 	case r.verdict.Hold.Count > 0:
-		problems = append(problems, plan.Problem{Severity: plan.Standing, Err: e.gate.describe(r.verdict.Hold, r.held)})
+		problems = append(problems, plan.Problem{Severity: plan.Lasting, Err: e.guard.describe(r.verdict.Hold, r.held)})
 	}
 	switch err := joinProblems(problems); {
 	case err == nil, problems[0].Severity == plan.Failing:
 		return err
-	case problems[0].Severity == plan.Standing:
+	case problems[0].Severity == plan.Lasting:
 		return tenantry.Degraded(tenantry.Permanent(err))
 	default:
 		return tenantry.Degraded(err)
@@ -129,7 +129,7 @@ func (e *Engine) prepare(ctx context.Context, j *job) []plan.Problem {
 	if r.ApprovedAt.After(in.Since) {
 		in.Since = r.ApprovedAt
 	}
-	in.Keep, in.Held = in.Keep || j.unseen && r.Keeping, e.gate.answer(in.Tenant).hold.Count > 0
+	in.Keep, in.Held = in.Keep || j.unseen && r.Keeping, e.guard.answer(in.Tenant).hold.Count > 0
 	return blind
 }
 
@@ -148,14 +148,14 @@ func (e *Engine) settle(ctx context.Context, j job, w *writer) (*run, error) {
 		}
 		blind = e.prepare(ctx, &j)
 	}
-	if err := e.record.standing(false); err != nil {
+	if err := e.record.forbids(false); err != nil {
 		return &run{stopped: err}, nil
 	}
 	prunes := in.Situation == plan.Staying || j.unseen // another config may want what this one does not
 	in.Contested = e.record.objection(prunes, in.Situation == plan.Left) != nil
 	r, current := newRun(in, w), false // whether the record has shown our config to be the newest
 	r.admit = func(ctx context.Context, ready []plan.Step, later int) (policy.Verdict, error) {
-		v, err := e.gate.admit(ctx, in, j.unseen, ready, later, j.confirm)
+		v, err := e.guard.admit(ctx, in, j.unseen, ready, later, j.confirm)
 		current = current || v.Granted > 0
 		return v, err
 	}
@@ -164,7 +164,7 @@ func (e *Engine) settle(ctx context.Context, j job, w *writer) (*run, error) {
 			e.record.refresh(ctx, w.urgency != pace.Repairing)
 			current = true
 		}
-		if err := e.record.standing(prunes && step.Op != plan.Create && step.Op != plan.Update); err != nil {
+		if err := e.record.forbids(prunes && step.Op != plan.Create && step.Op != plan.Update); err != nil {
 			return err
 		}
 		return j.confirm()

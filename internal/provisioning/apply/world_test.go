@@ -348,7 +348,7 @@ func (p *process) catchUp() error {
 	for _, other := range p.running() {
 		other.stalled = other.stalled || p.now.Sub(other.lookedAt) >= policy.AbandonedAfter && p.now.Sub(p.steadyFrom) >= policy.AbandonedAfter
 	}
-	p.engine.gate.review()
+	p.engine.guard.review()
 	kinds, _ := p.engine.Inventory.States()
 	if p.lagging = p.lagging && policy.Sweepable(kinds); !p.lagging {
 		require.NoError(p.t, p.engine.Inventory.Load(context.Background()))
@@ -383,7 +383,7 @@ func (p *process) reconcile() map[string]error {
 		if p.Standing(name).Owned && p.selects(name) && !p.leaving[name] {
 			p.members[name] = p.tenant(name)
 			raced := p.beforeWrite != nil
-			if errs[name] = p.engine.Ensure(ctx, p.members[name]); errs[name] == nil && !p.lagging && !raced && p.engine.record.standing(true) == nil {
+			if errs[name] = p.engine.Ensure(ctx, p.members[name]); errs[name] == nil && !p.lagging && !raced && p.engine.record.forbids(true) == nil {
 				p.checkSettled(name, nil)
 			}
 		}

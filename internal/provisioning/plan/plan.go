@@ -24,10 +24,10 @@ type Severity uint8
 
 // The severities.
 const (
-	Failing  Severity = iota // it lacks something, and is not active until it has it
-	Flawed                   // it is served, and the problem is tried again
-	Waiting                  // it is served, and time will mend it
-	Standing                 // it is served, and only a change of the object or an approval helps
+	Failing Severity = iota // it lacks something, and is not active until it has it
+	Flawed                  // it is served, and the problem is tried again
+	Waiting                 // it is served, and time will mend it
+	Lasting                 // it is served, and only a change of the object or an approval helps
 )
 
 // A Problem is something that no step can mend now.
@@ -104,7 +104,7 @@ func (p *Plan) ensure(in *Input, want *Want) {
 	case want.Template.Mode == manifest.Once && live != nil && (in.Owns(live) || !live.Ours):
 		p.give(in, want, live)
 	case want.sourceless && live != nil:
-		p.problem(key, Standing, "%w; the copy stays as it is", want.Err)
+		p.problem(key, Lasting, "%w; the copy stays as it is", want.Err)
 	case want.Err != nil:
 		p.problem(key, Failing, "%w", want.Err)
 	case live == nil && want.Patch:
@@ -171,7 +171,7 @@ func (p *Plan) update(in *Input, want *Want, live *Live) {
 	case step.Op == "":
 		p.Settled = append(p.Settled, want)
 	case frozen != "" && in.Veto(step) != "":
-		p.problem(want.Key, Standing, "%s stays as it is: %s cannot be changed in place, and %s", want.Key, frozen, in.Veto(step))
+		p.problem(want.Key, Lasting, "%s stays as it is: %s cannot be changed in place, and %s", want.Key, frozen, in.Veto(step))
 	case frozen != "":
 		step.Op, step.Reason, step.Waits = Recreate, frozen+" cannot be changed in place", in.Contested
 		fallthrough

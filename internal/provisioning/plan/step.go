@@ -45,7 +45,7 @@ type Step struct {
 	replaced   *Live // the object that a create takes the place of
 }
 
-// Deletes reports whether the step destroys something, and so must pass the gate.
+// Deletes reports whether the step destroys something, and so must pass the guard.
 func (s Step) Deletes() bool { return s.Op == Delete || s.Op == Recreate || s.strips }
 
 // Settles reports whether the step's result is what is wanted. Whatever defaults and webhooks

@@ -37,7 +37,7 @@ func (c Config) hash() uint64 {
 	return xxhash.Sum64(text)
 }
 
-// A Claim is one process's standing among those of its name. While their configs differ, nobody can tell which is
+// A Claim is one process's place among those of its name. While their configs differ, nobody can tell which is
 // meant, so none prunes. With Leases each serves its own shards meanwhile. Without them, the last to become ready writes.
 type Claim struct {
 	ID      string
@@ -61,7 +61,7 @@ type heard struct {
 	at   time.Time
 }
 
-// Next returns the standing after reading r, and changes r to match. It never compares two clocks.
+// Next returns the claim after reading r, and changes r to match. It never compares two clocks.
 func (c Claim) Next(r *Record, config Config, now time.Time) Claim {
 	own := config.hash()
 	if c.listed && r.Config != config && r.Installed != r.Generation {
@@ -139,8 +139,8 @@ func (r *Record) install(config Config, now time.Time) {
 	r.Config, r.Generation, r.Keeping = config, r.Generation+1, r.Keeping || config.Keep
 }
 
-// Enlist notes which manifests are new, once the gate's config is the record's.
-func (g Gate) Enlist(r *Record) {
+// Enlist notes which manifests are new, once the guard's config is the record's.
+func (g Guard) Enlist(r *Record) {
 	if r.AgesOf == g.Config.Objects {
 		return
 	}

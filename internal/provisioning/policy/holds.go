@@ -78,7 +78,7 @@ func (r *Record) depart(ns string, c Census, now time.Time) (massive bool) {
 
 // Survey brings r up to date with a census, and holds all of a mass departure. After a change of selector
 // it must come before any tenant is provisioned, or the wrongly chosen would count as tenants.
-func (g Gate) Survey(r *Record, c Census, now time.Time) {
+func (g Guard) Survey(r *Record, c Census, now time.Time) {
 	r.expire(now)
 	if r.Missing && !r.Volatile && (c.Tenants+len(c.Strays) > 0 || c.Partial) {
 		r.LostUntil = now.UTC().Add(window)
@@ -130,7 +130,7 @@ func (r *Record) Edition() Edition {
 	return Edition{r.Generation, r.ApprovedAt.UnixNano(), r.Volatile, r.Broken, r.Keeping, r.Suspicion != ""}
 }
 
-// Settled reports whether asking the gate again about a hold, in the same edition, would change nothing.
+// Settled reports whether asking the guard again about a hold, in the same edition, would change nothing.
 func (r *Record) Settled(ns string, hold Hold) bool {
 	stored, listed := r.Held[ns]
 	return (r.Approved[ns] == 0 || r.Broken) && (stored == hold || !listed && r.full())

@@ -12,7 +12,7 @@ import (
 )
 
 // CountsFirst reports whether a config that is about to come into force needs a census before it provisions.
-func (g Gate) CountsFirst(r *Record) bool {
+func (g Guard) CountsFirst(r *Record) bool {
 	return r.Missing || !g.Config.Keep && (r.Config.Tenants != g.Config.Tenants || r.Keeping)
 }
 

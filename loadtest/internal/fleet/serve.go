@@ -187,7 +187,7 @@ func (s *server) follow(ctx context.Context) {
 	isReady, last := s.manager.Ready(), 0
 	for dispatch.Sleep(ctx, pollEvery) {
 		n := 0
-		for _, shard := range extend.Sources(s.manager).Table.Gauges() {
+		for _, shard := range extend.Table(s.manager).Gauges() {
 			if shard.Owned {
 				n++
 			}

@@ -17,7 +17,7 @@ const (
 // A Place is the number of changes before it.
 type Place uint64
 
-// Journal's zero value is empty.
+// A Journal is empty at its zero value.
 type Journal[C any] struct {
 	entries []entry[C]
 	first   Place // of entries[0]

@@ -14,7 +14,7 @@ import (
 
 // Freshen returns once the source has all that happened before since, but in the tenants that it returns. It asks the server what
 // each tenant holds, and waits for that tenant's watch to bring it. To load it from that answer would make the open watches skip changes.
-func (s *Source) Freshen(ctx context.Context, since time.Time) (Unreadable, error) {
+func (s *Source) Freshen(ctx context.Context, since time.Time) (UnreadableError, error) {
 	var stale []*share
 	s.update(func() {
 		for _, t := range s.shares {
@@ -24,7 +24,7 @@ func (s *Source) Freshen(ctx context.Context, since time.Time) (Unreadable, erro
 		}
 	})
 	var mu sync.Mutex
-	lacking := Unreadable{}
+	lacking := UnreadableError{}
 	var asking errgroup.Group
 	asking.SetLimit(s.hub.manager.Options().MaxLoads)
 	for _, t := range stale {

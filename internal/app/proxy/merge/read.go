@@ -19,10 +19,10 @@ import (
 // grace is how long a tenant that fails is waited for, since its RoleBinding may come just after its label.
 const grace = 5 * time.Second
 
-// Unreadable names the tenants that a read would lack, and why.
-type Unreadable map[string]error
+// UnreadableError names the tenants that a read would lack, and why.
+type UnreadableError map[string]error
 
-func (u Unreadable) Error() string {
+func (u UnreadableError) Error() string {
 	var lines []string
 	for name, err := range u {
 		lines = append(lines, name+": "+err.Error())
@@ -32,7 +32,7 @@ func (u Unreadable) Error() string {
 }
 
 // Forbidden reports whether a right is missing in one of them.
-func (u Unreadable) Forbidden() bool {
+func (u UnreadableError) Forbidden() bool {
 	for _, err := range u {
 		if client.Code(err) == http.StatusForbidden {
 			return true
@@ -42,7 +42,7 @@ func (u Unreadable) Forbidden() bool {
 }
 
 // Await returns once each tenant has loaded or is in trouble. It returns those that are.
-func (s *Source) Await(ctx context.Context) (Unreadable, error) {
+func (s *Source) Await(ctx context.Context) (UnreadableError, error) {
 	for {
 		s.mu.Lock()
 		lacking, loading := s.survey()
@@ -60,8 +60,8 @@ func (s *Source) Await(ctx context.Context) (Unreadable, error) {
 	}
 }
 
-func (s *Source) survey() (lacking Unreadable, loading bool) {
-	lacking = Unreadable{}
+func (s *Source) survey() (lacking UnreadableError, loading bool) {
+	lacking = UnreadableError{}
 	for name, t := range s.shares {
 		switch {
 		case t.readable():

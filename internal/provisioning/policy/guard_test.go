@@ -24,7 +24,7 @@ func reread(r *policy.Record) *policy.Record {
 	return parsed
 }
 
-func admit(g policy.Gate, r *policy.Record, req policy.Request, now time.Time) (granted int, hold policy.Hold) {
+func admit(g policy.Guard, r *policy.Record, req policy.Request, now time.Time) (granted int, hold policy.Hold) {
 	v := g.Admit(r, req, policy.Census{}, now)
 	return v.Granted, v.Hold
 }
@@ -64,10 +64,10 @@ func (l *ledger) checkBudget(t *rapid.T, tenant string, limit int, now time.Time
 	}
 }
 
-// started returns the gate of a new process, which has put its config on record.
-func started(r *policy.Record, config policy.Config, now time.Time) policy.Gate {
+// started returns the guard of a new process, which has put its config on record.
+func started(r *policy.Record, config policy.Config, now time.Time) policy.Guard {
 	policy.Claim{}.Next(r, config, now)
-	return policy.Gate{Config: config, Manifests: []string{"a"}}
+	return policy.Guard{Config: config, Manifests: []string{"a"}}
 }
 
 func TestGateNeverPassesTheBudget(t *testing.T) {
@@ -77,11 +77,11 @@ func TestGateNeverPassesTheBudget(t *testing.T) {
 		anyConfig := rapid.Custom(func(t *rapid.T) policy.Config {
 			return policy.Config{Objects: rapid.SampledFrom([]string{"a", "b"}).Draw(t, "objects"), MaxDeletes: rapid.SampledFrom([]int{5, 8, 2, -1}).Draw(t, "limit")}
 		})
-		gate := started(r, anyConfig.Draw(t, "config"), now)
+		guard := started(r, anyConfig.Draw(t, "config"), now)
 		ask := func(t *rapid.T) {
 			req := policy.Request{Namespace: anyTenant.Draw(t, "tenant"), Ready: rapid.IntRange(0, 6).Draw(t, "ready"), Later: rapid.IntRange(0, 2).Draw(t, "later")}
 			waiting, approved := len(r.Held) > 0, account.approved[req.Namespace]
-			granted, hold := admit(gate, r, req, now)
+			granted, hold := admit(guard, r, req, now)
 			require.LessOrEqual(t, granted, req.Ready)
 			if granted < req.Ready {
 				require.Equal(t, policy.Hold{Count: req.Ready + req.Later - granted, Cause: policy.OverBudget}, hold)
@@ -91,7 +91,7 @@ func TestGateNeverPassesTheBudget(t *testing.T) {
 				require.LessOrEqual(t, granted, approved, "while something is held, only an approval lets deletes through")
 			}
 			for range granted {
-				account.checkBudget(t, req.Namespace, gate.Config.MaxDeletes, now)
+				account.checkBudget(t, req.Namespace, guard.Config.MaxDeletes, now)
 			}
 			if req.Ready+req.Later == 0 {
 				delete(account.approved, req.Namespace)
@@ -103,10 +103,10 @@ func TestGateNeverPassesTheBudget(t *testing.T) {
 			"wait":    func(t *rapid.T) { now = now.Add(anyWait.Draw(t, "for")) },
 			"restart": func(t *rapid.T) {
 				config := anyConfig.Draw(t, "config")
-				if config.Objects != gate.Config.Objects {
+				if config.Objects != guard.Config.Objects {
 					clear(account.approved)
 				}
-				gate = started(r, config, now)
+				guard = started(r, config, now)
 			},
 		})
 	})
@@ -115,10 +115,10 @@ func TestGateNeverPassesTheBudget(t *testing.T) {
 func TestBudgetReturnsAfterAnHourAndNoSooner(t *testing.T) {
 	for wait, want := range map[time.Duration]int{time.Hour - time.Second: 0, time.Hour + time.Minute: 3} {
 		r, req := &policy.Record{}, policy.Request{Namespace: "one", Ready: 3}
-		gate := started(r, policy.Config{MaxDeletes: 3}, epoch)
-		granted, _ := admit(gate, r, req, epoch)
+		guard := started(r, policy.Config{MaxDeletes: 3}, epoch)
+		granted, _ := admit(guard, r, req, epoch)
 		require.Equal(t, 3, granted)
-		granted, _ = admit(gate, reread(r), req, epoch.Add(wait))
+		granted, _ = admit(guard, reread(r), req, epoch.Add(wait))
 		require.Equal(t, want, granted, "after %s", wait)
 	}
 }
@@ -138,12 +138,12 @@ func TestLimitOutlastsAConfigThatMayHaveBeenCutShort(t *testing.T) {
 			started(r, policy.Config{Objects: "all", MaxDeletes: 2}, epoch)
 			started(r, policy.Config{Objects: c.objects}, epoch)
 			r = reread(r)
-			gate := started(r, policy.Config{Objects: c.objects}, epoch.Add(c.after))
-			granted, _ := admit(gate, r, req, epoch.Add(c.after))
+			guard := started(r, policy.Config{Objects: c.objects}, epoch.Add(c.after))
+			granted, _ := admit(guard, r, req, epoch.Add(c.after))
 			require.Equal(t, c.granted, granted)
 
 			req.Ready -= granted
-			granted, _ = admit(gate, reread(r), req, epoch.Add(24*time.Hour))
+			granted, _ = admit(guard, reread(r), req, epoch.Add(24*time.Hour))
 			require.Zero(t, granted, "what was held stays held when the limit ends")
 		})
 	}
@@ -153,10 +153,10 @@ func TestRecordFitsInAConfigMapHoweverMuchIsHeld(t *testing.T) {
 	const namespaces = 12000
 	nameOf := func(i int) string { return fmt.Sprintf("%063d", i) }
 	r := &policy.Record{}
-	gate := started(r, policy.Config{MaxDeletes: 1}, epoch)
+	guard := started(r, policy.Config{MaxDeletes: 1}, epoch)
 	askAll := func(now time.Time) (total int) {
 		for i := range namespaces {
-			granted, hold := admit(gate, r, policy.Request{Namespace: nameOf(i), Ready: 1000}, now)
+			granted, hold := admit(guard, r, policy.Request{Namespace: nameOf(i), Ready: 1000}, now)
 			require.True(t, r.Settled(nameOf(i), hold), "asking again would be a loop")
 			total += granted
 		}
@@ -186,13 +186,13 @@ func TestMassDepartureIsMoreThanFiveAndMoreThanAFifth(t *testing.T) {
 		}
 		for known, want := range map[bool]int{false: c.oneByOne, true: c.atOnce} {
 			r, granted := &policy.Record{}, 0
-			gate := started(r, policy.Config{}, epoch)
+			guard := started(r, policy.Config{}, epoch)
 			if known {
-				gate.Survey(r, policy.Census{Tenants: c.all - c.leaving, Strays: strays}, epoch)
+				guard.Survey(r, policy.Census{Tenants: c.all - c.leaving, Strays: strays}, epoch)
 			}
 			for i := range c.leaving {
 				census := policy.Census{Tenants: c.all - i - 1, Strays: map[string]int{fmt.Sprint(i): 1}}
-				granted += gate.Admit(r, policy.Request{Namespace: fmt.Sprint(i), Ready: 1, Left: true}, census, epoch).Granted
+				granted += guard.Admit(r, policy.Request{Namespace: fmt.Sprint(i), Ready: 1, Left: true}, census, epoch).Granted
 				r = reread(r)
 			}
 			require.Equal(t, want, granted, "%+v, known at once: %t", c, known)
@@ -212,7 +212,7 @@ func TestRecordWithACountThatNobodyWritesIsRefused(t *testing.T) {
 
 func TestBrokenRecordAllowsNotEvenWhatWasApproved(t *testing.T) {
 	r := &policy.Record{Broken: true, Approved: map[string]int{"one": 1}, ApprovedAt: epoch}
-	granted, hold := admit(policy.Gate{Force: true}, r, policy.Request{Namespace: "one", Ready: 1}, epoch)
+	granted, hold := admit(policy.Guard{Force: true}, r, policy.Request{Namespace: "one", Ready: 1}, epoch)
 	require.Zero(t, granted)
 	require.Equal(t, policy.BrokenRecord, hold.Cause)
 }

@@ -26,17 +26,17 @@ const (
 	NotCountable  Cause = "record"
 )
 
-// A Gate is the only place that allows a delete. All that it remembers is in the record,
+// A Guard is the only place that allows a delete. All that it remembers is in the record,
 // so another replica, or this one after a restart, judges alike.
-type Gate struct {
+type Guard struct {
 	Config    Config
 	Manifests []string // their IDs
 	Force     bool     // an empty config, a mass departure and a lost record are no mistakes
 }
 
-// NewGate returns the gate of one config.
-func NewGate(install *plan.Install, selector string, listed []string, maxDeletes int, force bool) Gate {
-	g := Gate{Config: Config{Keep: install.Keep, MaxDeletes: maxDeletes}, Force: force}
+// NewGuard returns the guard of one config.
+func NewGuard(install *plan.Install, selector string, listed []string, maxDeletes int, force bool) Guard {
+	g := Guard{Config: Config{Keep: install.Keep, MaxDeletes: maxDeletes}, Force: force}
 	g.Config.Objects, g.Config.Tenants = install.Digests(selector, listed)
 	for i := range install.Templates {
 		g.Manifests = append(g.Manifests, plan.ID(&install.Templates[i]))
@@ -63,7 +63,7 @@ type Verdict struct {
 
 // A hearing is what the guards judge.
 type hearing struct {
-	Gate
+	Guard
 	Request
 	record           *Record
 	held             Cause // what holds the namespace already
@@ -75,9 +75,9 @@ const (
 	force   = approve + " or restart with --force-sweep"
 )
 
-// guards hold a request, however much of the budget is left. The causes that are remembered
+// rules hold a request, however much of the budget is left. The causes that are remembered
 // only by their holds come first, so that a passing one never takes their place.
-var guards = []struct {
+var rules = []struct {
 	cause  Cause
 	reason string
 	holds  func(hearing) bool
@@ -103,9 +103,9 @@ var guards = []struct {
 }
 
 func (h hearing) objection() Cause {
-	for _, guard := range guards {
-		if guard.holds(h) {
-			return guard.cause
+	for _, rule := range rules {
+		if rule.holds(h) {
+			return rule.cause
 		}
 	}
 	return ""
@@ -113,11 +113,11 @@ func (h hearing) objection() Cause {
 
 // Explain gives the reason for a hold, and the way out.
 func (r *Record) Explain(cause Cause) string {
-	for _, guard := range guards {
-		if guard.cause == cause && cause == MassDeparture {
-			return r.Suspicion + guard.reason
-		} else if guard.cause == cause {
-			return guard.reason
+	for _, rule := range rules {
+		if rule.cause == cause && cause == MassDeparture {
+			return r.Suspicion + rule.reason
+		} else if rule.cause == cause {
+			return rule.reason
 		}
 	}
 	return string(cause) + approve // written by a later release
@@ -125,7 +125,7 @@ func (r *Record) Explain(cause Cause) string {
 
 // Admit says how many of the ready steps may be sent, and what is held. It changes r, which must be stored
 // before the first is sent. A request for nothing ends a hold. c matters only for a namespace that has left.
-func (g Gate) Admit(r *Record, req Request, c Census, now time.Time) (v Verdict) {
+func (g Guard) Admit(r *Record, req Request, c Census, now time.Time) (v Verdict) {
 	ns := req.Namespace
 	r.expire(now)
 	if req.Ready+req.Later == 0 {
@@ -140,7 +140,7 @@ func (g Gate) Admit(r *Record, req Request, c Census, now time.Time) (v Verdict)
 		v.Approved = v.Granted
 		r.allow(ns, -v.Granted)
 	}
-	h := hearing{Gate: g, Request: req, record: r, held: r.Held[ns].Cause, limited: g.limit(r) != 0}
+	h := hearing{Guard: g, Request: req, record: r, held: r.Held[ns].Cause, limited: g.limit(r) != 0}
 	if req.Left && !g.Force && !r.Judged(ns) && v.Granted == 0 {
 		h.massive = r.depart(ns, c, now)
 	}
@@ -161,7 +161,7 @@ func (g Gate) Admit(r *Record, req Request, c Census, now time.Time) (v Verdict)
 }
 
 // limit falls back on that of a config which is still in force beside ours.
-func (g Gate) limit(r *Record) int {
+func (g Guard) limit(r *Record) int {
 	return cmp.Or(g.Config.MaxDeletes, r.Config.MaxDeletes, r.EarlierLimit)
 }
 

@@ -15,9 +15,9 @@ import (
 // examples is how many namespaces a log line names.
 const examples = 5
 
-// A gate puts policy.Gate in front of the writer, and the record behind it. What it
+// A guard puts policy.Guard in front of the writer, and the record behind it. What it
 // remembers itself allows nothing: it saves requests, and feeds the gauge and the log.
-type gate struct {
+type guard struct {
 	record *registrar
 
 	mu     sync.Mutex // guards all below
@@ -32,14 +32,14 @@ type answer struct {
 	edition policy.Edition
 }
 
-func (g *gate) answer(namespace string) answer {
+func (g *guard) answer(namespace string) answer {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.held[namespace]
 }
 
 // admit calls confirm before it asks the record about a step.
-func (g *gate) admit(ctx context.Context, in *plan.Input, unseen bool, ready []plan.Step, later int, confirm func() error) (v policy.Verdict, err error) {
+func (g *guard) admit(ctx context.Context, in *plan.Input, unseen bool, ready []plan.Step, later int, confirm func() error) (v policy.Verdict, err error) {
 	ns, r, last := in.Tenant, g.record.Latest(), g.answer(in.Tenant)
 	request := policy.Request{Namespace: ns, Ready: len(ready), Later: later, Free: !slices.ContainsFunc(ready, plan.Step.Deletes), Left: in.Situation == plan.Left, Unseen: unseen}
 	if len(ready) == 0 && (later > 0 || last.hold.Count+r.Held[ns].Count+r.Approved[ns] == 0) || last.request == request && last.edition == r.Edition() && r.Settled(ns, last.hold) {
@@ -55,7 +55,7 @@ func (g *gate) admit(ctx context.Context, in *plan.Input, unseen bool, ready []p
 			if request.Left && !d.Judged(ns) {
 				c = d.excuse(policy.Census{Tenants: g.record.host.Tenants(), Strays: g.record.members.leaving(ns)}, d.Suspicion == "")
 			}
-			verdict = d.gate.Admit(d.Record, request, c, d.now)
+			verdict = d.guard.Admit(d.Record, request, c, d.now)
 			last = answer{request, verdict.Hold, d.Edition()}
 		})
 	}
@@ -71,14 +71,14 @@ func (g *gate) admit(ctx context.Context, in *plan.Input, unseen bool, ready []p
 }
 
 // namespaces returns those in which something is held or approved, by this process or by the record.
-func (g *gate) namespaces() []string {
+func (g *guard) namespaces() []string {
 	r := g.record.Latest()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return slices.Concat(slices.Collect(maps.Keys(g.held)), slices.Collect(maps.Keys(r.Held)), slices.Collect(maps.Keys(r.Approved)))
 }
 
-func (g *gate) total() (total int) {
+func (g *guard) total() (total int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for namespace, a := range g.held {
@@ -90,7 +90,7 @@ func (g *gate) total() (total int) {
 }
 
 // describe is a tenant's message about its held deletions.
-func (g *gate) describe(hold policy.Hold, held []plan.Step) error {
+func (g *guard) describe(hold policy.Hold, held []plan.Step) error {
 	what := fmt.Sprintf("%d deletions are", hold.Count)
 	if len(held) == 1 && hold.Count == 1 {
 		what = "the deletion of " + held[0].String() + " is"
@@ -102,8 +102,8 @@ func (g *gate) describe(hold policy.Hold, held []plan.Step) error {
 
 // review logs each cause once, when it begins to hold something, and forgets what is over.
 // It reports whether anything is held.
-func (g *gate) review() bool {
-	superseded := g.record.standing(false) != nil
+func (g *guard) review() bool {
+	superseded := g.record.forbids(false) != nil
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	maps.DeleteFunc(g.held, func(namespace string, _ answer) bool { return superseded || !g.record.host.Standing(namespace).Owned })
