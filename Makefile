@@ -46,7 +46,7 @@ help:
 	@echo "make test-fission   test that bundle's processes on a local cluster; needs Linux, helm and kubectl"
 	@echo "make test-fission-node run Fission's chart with that bundle in real Pods; needs what test-node does"
 	@echo 'make fission-load   compare that bundle with two stock modes (LOADFLAGS="-tenants 500 -churn 0")'
-	@echo 'make test-ops       test the chart, image, dashboards, alerts and status page; see docs/contributing.md for its programs'
+	@echo 'make test-ops       test the chart, image, dashboards, alerts and status page; see docs/design/contributing.md for its programs'
 	@echo 'make test-node      test the chart and the image in real Pods, in a QEMU guest; needs root on Debian, and micromamba'
 	@echo "make test-tutorials run the tutorials' commands; needs kubectl"
 	@echo "make test-upgrade   hand a cluster from each release's daemon to this one; needs helm"
@@ -81,7 +81,7 @@ demo: build
 	@bin/tenantry demo --tenants $(TENANTS) $(if $(DURATION),--duration $(DURATION)) $(if $(filter-out 0 false no,$(STAY)),--stay)
 
 demo-proxy:
-	@bash -euvc "trap 'kill \$$(jobs -p) 2>/dev/null || true; wait' EXIT; $$(awk '/^```/ { code = /sh$$/; next } code' docs/tutorial-proxy.md)"
+	@bash -euvc "trap 'kill \$$(jobs -p) 2>/dev/null || true; wait' EXIT; $$(awk '/^```/ { code = /sh$$/; next } code' docs/proxy/tutorial.md)"
 
 test: cluster-binaries bin/progress
 	@$(if $(RACE),:,echo 'No C compiler, or cgo is off: testing without the race detector.')

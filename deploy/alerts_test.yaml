@@ -17,7 +17,7 @@ tests:
           - exp_labels: {job: a, severity: warning}
             exp_annotations:
               summary: "a has stuck tenants: 3"
-              runbook: docs/operations.md#tenantrytenantsstuck
+              runbook: docs/daemon/operations.md#tenantrytenantsstuck
 
   - name: a tenant that stays failed counts as stuck
     interval: 1m
@@ -31,7 +31,7 @@ tests:
           - exp_labels: {job: a, severity: warning}
             exp_annotations:
               summary: "a has stuck tenants: 1"
-              runbook: docs/operations.md#tenantrytenantsstuck
+              runbook: docs/daemon/operations.md#tenantrytenantsstuck
 
   - name: held deletions are summed over replicas, and approval clears the alert
     interval: 1m
@@ -48,7 +48,7 @@ tests:
           - exp_labels: {job: a, severity: warning}
             exp_annotations:
               summary: "a holds deletions that wait for approval: 42"
-              runbook: docs/operations.md#tenantrydeletionsheld
+              runbook: docs/daemon/operations.md#tenantrydeletionsheld
 
   - name: a shard that another replica owns, or that is handed over, is no alarm
     interval: 1m
@@ -66,7 +66,7 @@ tests:
           - exp_labels: {job: a, shard: 1, severity: critical}
             exp_annotations:
               summary: "No replica of a serves shard 1"
-              runbook: docs/operations.md#tenantryshardunowned
+              runbook: docs/daemon/operations.md#tenantryshardunowned
 
   - name: every replica is gone
     interval: 1m
@@ -81,7 +81,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "No replica reports metrics"
-              runbook: docs/operations.md#tenantryabsent
+              runbook: docs/daemon/operations.md#tenantryabsent
 
   - name: a queue that is busy but moving is no alarm
     interval: 1m
@@ -96,7 +96,7 @@ tests:
           - exp_labels: {job: a, shard: 1, severity: warning}
             exp_annotations:
               summary: "Calls in shard 1 of a wait over a minute for a worker"
-              runbook: docs/operations.md#tenantryqueuestalled
+              runbook: docs/daemon/operations.md#tenantryqueuestalled
 
   - name: a watch that comes back soon is no alarm
     interval: 1m
@@ -111,7 +111,7 @@ tests:
           - exp_labels: {job: a, source: pods, severity: warning}
             exp_annotations:
               summary: "a has lost a watch on pods, and serves old data"
-              runbook: docs/operations.md#tenantrywatchstale
+              runbook: docs/daemon/operations.md#tenantrywatchstale
 
   - name: only a leak that lasts is an alarm
     interval: 1m
@@ -126,7 +126,7 @@ tests:
           - exp_labels: {job: a, severity: warning}
             exp_annotations:
               summary: "a holds work that should have ended"
-              runbook: docs/operations.md#tenantryleak
+              runbook: docs/daemon/operations.md#tenantryleak
 
   - name: skew counts only among many tenants
     interval: 1m
@@ -148,7 +148,7 @@ tests:
           - exp_labels: {job: skewed, severity: info}
             exp_annotations:
               summary: "A shard of skewed has over twice the average number of tenants"
-              runbook: docs/operations.md#tenantryshardskew
+              runbook: docs/daemon/operations.md#tenantryshardskew
 
   - name: a pause is an alarm after an hour, summed over the replicas
     interval: 1m
@@ -165,7 +165,7 @@ tests:
           - exp_labels: {job: a, severity: warning}
             exp_annotations:
               summary: "a has had paused tenants for an hour: 2"
-              runbook: docs/operations.md#tenantrytenantspaused
+              runbook: docs/daemon/operations.md#tenantrytenantspaused
 
   - name: a refused config is one alarm, unless it is mended soon
     interval: 1m
@@ -182,7 +182,7 @@ tests:
           - exp_labels: {job: a, severity: warning}
             exp_annotations:
               summary: "a cannot use its stored config, and runs on an earlier one; tenantry status gives the error"
-              runbook: docs/operations.md#tenantryconfigrefused
+              runbook: docs/daemon/operations.md#tenantryconfigrefused
 
   - name: a restart that a rollout brings is no alarm
     interval: 1m
@@ -199,4 +199,4 @@ tests:
           - exp_labels: {job: a, severity: info}
             exp_annotations:
               summary: "A change in the config of a waits for a restart"
-              runbook: docs/operations.md#tenantryrestartneeded
+              runbook: docs/daemon/operations.md#tenantryrestartneeded

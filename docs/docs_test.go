@@ -21,11 +21,11 @@ var (
 )
 
 func pages(t *testing.T) map[string]string {
-	paths, err := filepath.Glob("*.md")
+	paths, err := filepath.Glob("*/*.md")
 	require.NoError(t, err)
 	require.NotEmpty(t, paths)
 	texts := map[string]string{}
-	for _, path := range append(paths, "../README.md") {
+	for _, path := range append(paths, "README.md", "../README.md", "../CHANGELOG.md") {
 		text, err := os.ReadFile(path)
 		require.NoError(t, err)
 		texts[path] = string(text)

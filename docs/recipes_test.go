@@ -15,7 +15,7 @@ var yamlBlock = regexp.MustCompile("(?s)(?:<!-- from: (examples/platform-team/\\
 
 // A line "  # ..." stands for the rest of a manifest.
 func TestRecipesComeFromTheExample(t *testing.T) {
-	blocks := yamlBlock.FindAllStringSubmatch(pages(t)["recipes.md"], -1)
+	blocks := yamlBlock.FindAllStringSubmatch(pages(t)["daemon/recipes.md"], -1)
 	require.NotEmpty(t, blocks)
 	for _, block := range blocks {
 		source, err := os.ReadFile(filepath.Join("..", block[1]))

@@ -24,12 +24,12 @@ const endOfStep = "--- end of step ---"
 
 func TestTutorialsRunAsWritten(t *testing.T) {
 	_, err := exec.LookPath("kubectl")
-	require.NoError(t, err, "contributing.md lists the programs that this test needs")
+	require.NoError(t, err, "design/contributing.md lists the programs that this test needs")
 	// Each tutorial builds too, and must not replace the program while the other runs it.
 	built, err := exec.CommandContext(t.Context(), "make", "-C", "..", "build").CombinedOutput()
 	require.NoError(t, err, "%s", built)
 
-	for _, page := range []string{"tutorial-daemon.md", "tutorial-proxy.md", "tutorial-library.md"} {
+	for _, page := range []string{"daemon/tutorial.md", "proxy/tutorial.md", "library/tutorial.md"} {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()
 			steps := step.FindAllStringSubmatch(pages(t)[page], -1)

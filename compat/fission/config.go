@@ -3,7 +3,7 @@
 // resolver and the subscribers all read the Manager's. It does not import Fission.
 //
 // The fork's source is not public, so the signatures are inferred from its audit.
-// docs/migrate-fission.md shows a migration.
+// docs/library/fission.md shows a migration.
 package fission
 
 import (

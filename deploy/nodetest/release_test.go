@@ -231,7 +231,7 @@ func (r *release) roles(t *testing.T) []string {
 	return strings.Fields(output(t, r.command("kubectl", "get", "clusterroles,clusterrolebindings,roles,rolebindings", "-A", "-o", "name")))
 }
 
-// uninstall follows docs/operations.md.
+// uninstall follows docs/daemon/operations.md.
 func (r *release) uninstall(t *testing.T) {
 	t.Helper()
 	output(t, r.command("kubectl", "-n", r.name, "scale", "deployment/"+r.deployment(), "--replicas=0"))

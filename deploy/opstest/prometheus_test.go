@@ -90,7 +90,7 @@ func alerts(t *testing.T) map[string]string {
 func TestEveryAlertHasACaseAndARunbookEntry(t *testing.T) {
 	const cases = "../alerts_test.yaml"
 	output(t, tool(t, "promtool", "test", "rules", cases))
-	for path, before := range map[string]string{cases: "alertname: ", "../../docs/operations.md": "### "} {
+	for path, before := range map[string]string{cases: "alertname: ", "../../docs/daemon/operations.md": "### "} {
 		text, err := os.ReadFile(path)
 		require.NoError(t, err)
 		for name := range alerts(t) {

@@ -23,7 +23,7 @@ func TestMain(m *testing.M) { clustertest.Main(m) }
 func find(t *testing.T, program string) string {
 	t.Helper()
 	path, err := exec.LookPath(program)
-	require.NoError(t, err, `run "make test-ops"; docs/contributing.md lists the programs that it needs`)
+	require.NoError(t, err, `run "make test-ops"; docs/design/contributing.md lists the programs that it needs`)
 	return path
 }
 

@@ -1,6 +1,6 @@
 # Adds "tenantry proxy" to each Deployment with the label tenantry.io/proxy=true. Its first container
 # then finds the proxy by its in-cluster config, and only the proxy has the account's token.
-# The including kustomization gives the image, and the ConfigMap tenantry-proxy: see docs/proxy.md.
+# The including kustomization gives the image, and the ConfigMap tenantry-proxy: see docs/proxy/guide.md.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources: [address.yaml]

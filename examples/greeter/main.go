@@ -1,4 +1,4 @@
-// Greeter prints what happens to its tenants and their ConfigMaps. docs/tutorial-library.md walks through it.
+// Greeter prints what happens to its tenants and their ConfigMaps. docs/library/tutorial.md walks through it.
 package main
 
 import (

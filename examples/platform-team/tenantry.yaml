@@ -1,4 +1,4 @@
-# A platform team's whole set-up. docs/recipes.md explains each manifest.
+# A platform team's whole set-up. docs/daemon/recipes.md explains each manifest.
 name: platform
 selector: example.com/tenant=true
 coordination:

@@ -6,7 +6,7 @@
 // stamp, re-stamps those to keep, and only then deletes the others. Unstamped objects
 // are left alone. It needs the rights to list, patch and delete each kind in the tenants.
 //
-// docs/replicas.md describes the stamps and the guarantees.
+// docs/reference/replicas.md describes the stamps and the guarantees.
 package adopt
 
 import (

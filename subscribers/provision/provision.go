@@ -3,7 +3,7 @@
 // cleans up after tenants that leave. It changes an object that it did not create only if
 // the manifest says so.
 //
-// docs/provisioning.md describes the behaviour, what is stored and the rights needed.
+// docs/daemon/provisioning.md describes the behaviour.
 package provision
 
 import (

@@ -31,7 +31,7 @@ chmod -R u+w "$work"
 for patch in "${patches[@]}"; do
 	# The ceiling keeps git from taking the paths for those of a repository above.
 	if ! (cd "$work/fission" && unset GIT_DIR GIT_WORK_TREE && GIT_CEILING_DIRECTORIES=$work git apply "$patch"); then
-		echo "build.sh: $(basename "$patch") does not apply to Fission $version; see docs/migrate-fission.md" >&2
+		echo "build.sh: $(basename "$patch") does not apply to Fission $version; see docs/library/fission.md" >&2
 		exit 1
 	fi
 done

@@ -61,7 +61,7 @@ type Verdict struct {
 	Hold              Hold
 }
 
-// A hearing is what the guards judge.
+// A hearing is what the rules judge.
 type hearing struct {
 	Guard
 	Request

@@ -1,4 +1,4 @@
-# Each alert has an entry in docs/operations.md. A job is the replicas of one component.
+# Each alert has an entry in docs/daemon/operations.md. A job is the replicas of one component.
 groups:
   - name: tenantry
     rules:
@@ -11,7 +11,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} has stuck tenants: {{ $value }}"
-          runbook: docs/operations.md#tenantrytenantsstuck
+          runbook: docs/daemon/operations.md#tenantrytenantsstuck
 
       # Each replica counts the namespaces of its own shards.
       - alert: TenantryDeletionsHeld
@@ -20,7 +20,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} holds deletions that wait for approval: {{ $value }}"
-          runbook: docs/operations.md#tenantrydeletionsheld
+          runbook: docs/daemon/operations.md#tenantrydeletionsheld
 
       - alert: TenantryTenantsPaused
         expr: sum by (job) (tenantry_provision_paused_tenants{job=~".+"}) > 0
@@ -28,7 +28,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} has had paused tenants for an hour: {{ $value }}"
-          runbook: docs/operations.md#tenantrytenantspaused
+          runbook: docs/daemon/operations.md#tenantrytenantspaused
 
       - alert: TenantryConfigRefused
         expr: max by (job) (tenantry_config_refused{job=~".+"}) > 0
@@ -36,7 +36,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} cannot use its stored config, and runs on an earlier one; tenantry status gives the error"
-          runbook: docs/operations.md#tenantryconfigrefused
+          runbook: docs/daemon/operations.md#tenantryconfigrefused
 
       # Longer than a rollout takes.
       - alert: TenantryRestartNeeded
@@ -45,7 +45,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "A change in the config of {{ $labels.job }} waits for a restart"
-          runbook: docs/operations.md#tenantryrestartneeded
+          runbook: docs/daemon/operations.md#tenantryrestartneeded
 
       - alert: TenantryShardUnowned
         expr: max by (job, shard) (tenantry_shard_owned{job=~".+"}) == 0
@@ -53,7 +53,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No replica of {{ $labels.job }} serves shard {{ $labels.shard }}"
-          runbook: docs/operations.md#tenantryshardunowned
+          runbook: docs/daemon/operations.md#tenantryshardunowned
 
       - alert: TenantryAbsent
         expr: absent(tenantry_shard_owned{job=~".+"})
@@ -61,7 +61,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No replica reports metrics
-          runbook: docs/operations.md#tenantryabsent
+          runbook: docs/daemon/operations.md#tenantryabsent
 
       - alert: TenantryQueueStalled
         expr: max by (job, shard) (tenantry_shard_queue_oldest_seconds{job=~".+"}) > 60
@@ -69,7 +69,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Calls in shard {{ $labels.shard }} of {{ $labels.job }} wait over a minute for a worker"
-          runbook: docs/operations.md#tenantryqueuestalled
+          runbook: docs/daemon/operations.md#tenantryqueuestalled
 
       - alert: TenantryWatchStale
         expr: max by (job, source) (tenantry_source_staleness_seconds{job=~".+"}) > 120
@@ -77,7 +77,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} has lost a watch on {{ $labels.source }}, and serves old data"
-          runbook: docs/operations.md#tenantrywatchstale
+          runbook: docs/daemon/operations.md#tenantrywatchstale
 
       - alert: TenantryLeak
         expr: sum by (job) (tenantry_leaks{job=~".+"}) > 0
@@ -85,7 +85,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} holds work that should have ended"
-          runbook: docs/operations.md#tenantryleak
+          runbook: docs/daemon/operations.md#tenantryleak
 
       # Below 20 tenants a shard, twice the average happens by chance.
       - alert: TenantryShardSkew
@@ -96,4 +96,4 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "A shard of {{ $labels.job }} has over twice the average number of tenants"
-          runbook: docs/operations.md#tenantryshardskew
+          runbook: docs/daemon/operations.md#tenantryshardskew
