@@ -54,7 +54,7 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 	feeds := extend.Feeds(mgr)
-	hub, err := merge.New(mgr, feeds, opts.Keep)
+	hub, err := merge.New(mgr, feeds, opts.Keep, opts.Kubeconfig+".kept")
 	if err != nil {
 		return err
 	}

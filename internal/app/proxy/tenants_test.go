@@ -98,6 +98,28 @@ func TestKeptObjectsStayUntilTheirTenantReturnsOrIsDeleted(t *testing.T) {
 	assert.Equal(t, "DELETED b", next())
 }
 
+func TestKeptObjectsOutlastARestart(t *testing.T) {
+	f := newFixture(t)
+	f.options.Keep = true
+	before, meanwhile, stays := f.tenant("before"), f.tenant("meanwhile"), f.tenant("stays", "goes")
+	names := func() []string { return slices.Sorted(slices.Values(f.names(metav1.ListOptions{}))) }
+	f.start()
+	require.Len(t, names(), 4)
+	f.tenants.Unlabel(t, before)
+	clustertest.EventuallyEqual(t, 0, func() int { return f.requests.OpenWatches(apirecord.Namespace(before)) })
+	f.stop()
+
+	f.tenants.Unlabel(t, meanwhile)
+	require.NoError(t, f.env.Admin.CoreV1().ConfigMaps(stays).Delete(t.Context(), "goes", metav1.DeleteOptions{}))
+	f.start()
+	assert.Equal(t, []string{"before", "meanwhile", "stays"}, names())
+	f.stop()
+
+	f.tenants.Delete(t, before)
+	f.start()
+	clustertest.EventuallyEqual(t, []string{"meanwhile", "stays"}, names)
+}
+
 func TestAReadIsNeverPartialInSilence(t *testing.T) {
 	for _, allowed := range []bool{false, true} {
 		t.Run(fmt.Sprint("allow-partial ", allowed), func(t *testing.T) {

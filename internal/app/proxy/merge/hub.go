@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -40,7 +41,7 @@ type Key struct {
 type Hub struct {
 	manager *tenantry.Manager
 	feeds   *feed.Env
-	keep    bool
+	shelf   shelf // empty unless objects are kept
 
 	mu      sync.Mutex // guards all below, and comes before a source's lock
 	tenants map[string]membership
@@ -52,9 +53,15 @@ type membership struct {
 	end context.CancelFunc
 }
 
-// New subscribes to a manager. With keep, a tenant's objects stay as last seen when it leaves.
-func New(manager *tenantry.Manager, feeds *feed.Env, keep bool) (*Hub, error) {
-	h := &Hub{manager: manager, feeds: feeds, keep: keep, tenants: map[string]membership{}, sources: map[Key]*Source{}}
+// New subscribes to a manager. With keep, a tenant's objects stay as last seen when it leaves, and are stored in the folder.
+func New(manager *tenantry.Manager, feeds *feed.Env, keep bool, folder string) (*Hub, error) {
+	h := &Hub{manager: manager, feeds: feeds, tenants: map[string]membership{}, sources: map[Key]*Source{}}
+	if keep {
+		h.shelf = shelf(folder)
+		if err := os.MkdirAll(folder, 0o700); err != nil {
+			return nil, err
+		}
+	}
 	manager.Go(h.tidy)
 	if keep && manager.Options().Selector != "" {
 		manager.Go(feeds.New(feed.Query{Source: "proxy/kept", Resource: client.Namespaces, Form: feed.Metadata}, deletions{h}).Run)
@@ -76,6 +83,9 @@ func (h *Hub) add(_ context.Context, t tenantry.Tenant) error {
 	if _, added := h.tenants[t.Name]; added {
 		return nil
 	}
+	if err := h.shelf.clear(t.Name); err != nil {
+		return err
+	}
 	var m membership
 	m.ctx, m.end = context.WithCancel(context.Background())
 	h.tenants[t.Name] = m
@@ -92,10 +102,14 @@ func (h *Hub) remove(_ context.Context, t tenantry.Tenant, why tenantry.Reason) 
 		m.end()
 		delete(h.tenants, t.Name)
 	}
+	keep := h.shelf != "" && why != tenantry.Deleted
+	var errs []error
 	for _, s := range h.sources {
-		s.leave(t.Name, why == tenantry.Shutdown || h.keep && why != tenantry.Deleted)
+		if s.leave(t.Name, keep || why == tenantry.Shutdown); keep {
+			errs = append(errs, h.shelf.save(s, t.Name)) // also at a shutdown, since the tenant may leave before the next start
+		}
 	}
-	return nil
+	return errors.Join(errs...)
 }
 
 // check puts the troubles of a tenant's watches into its status.
@@ -133,6 +147,9 @@ func (h *Hub) Open(key Key, resume bool) (*Source, error) {
 		return nil, apierrors.NewTooManyRequests(fmt.Sprintf("the proxy serves at most %d combinations of resource, selectors and encoding at once", MaxSources), 1)
 	}
 	s := newSource(h, key)
+	if err := h.shelf.restore(s); err != nil {
+		return nil, err
+	}
 	h.sources[key] = s
 	for name := range h.tenants {
 		s.join(name)

@@ -24,7 +24,17 @@ func (d deletions) Load() feed.Load {
 }
 
 func (d deletions) drop(gone func(namespace string) bool) {
-	for _, s := range d.hub.all() {
+	d.hub.mu.Lock()
+	defer d.hub.mu.Unlock()
+	for _, name := range d.hub.shelf.namespaces() {
+		if !gone(name) {
+			continue
+		}
+		if err := d.hub.shelf.clear(name); err != nil {
+			d.hub.feeds.Log.Error(err, "Cannot drop what was kept", "namespace", name)
+		}
+	}
+	for _, s := range d.hub.sources {
 		s.update(func() {
 			for name, t := range s.shares {
 				if t.kept && gone(name) {
