@@ -41,7 +41,7 @@ func TestStartupWithoutThePeerCannotPass(t *testing.T) {
 	args := strings.Fields("startup --tenants 5 --others 2 --runs 1 --contenders tenantry/namespaced --profiles")
 	err = Run(t.Context(), append(args, profiles, "--out", profiles), &out, io.Discard)
 
-	require.ErrorContains(t, err, "24 of 26 targets")
+	require.ErrorContains(t, err, "15 of 17 targets")
 	assert.Regexp(t, `NO DATA +tenantry/namespaced: live MiB against`, out.String())
 	assert.Regexp(t, `met +tenantry/namespaced: peak loads`, out.String())
 	assert.FileExists(t, filepath.Join(profiles, "startup.svg"))
