@@ -82,13 +82,16 @@ func settings(t *testing.T, prefix string, section map[string]any) (lines []stri
 	return lines
 }
 
+// presetRules follow Fission's chart, and not our releases.
+var presetRules = regexp.MustCompile(`(?m)^ {6}rules:\n( {8}.*\n)+`)
+
 // An unknown key fails the check, and a key that is ignored changes the config that it prints.
 func TestCompatOfConfigKeys(t *testing.T) {
 	t.Parallel()
 	requireKept(t, func(v tree) []string {
 		var config map[string]any
 		printed := output(t, v.tenantry(t, "check", "--offline", "--config", "testdata/every-key.yaml"))
-		require.NoError(t, yaml.Unmarshal([]byte(printed), &config), printed)
+		require.NoError(t, yaml.Unmarshal([]byte(presetRules.ReplaceAllString(printed, "")), &config), printed)
 		return settings(t, "", config)
 	})
 }

@@ -27,12 +27,12 @@ type Contents struct {
 }
 
 // Pieces is embedded in the Manager, so that the functions here can find them.
-type Pieces struct{ contents Contents }
+type Pieces struct{ contents *Contents }
 
 // New hides the contents from the Manager's users.
-func New(contents Contents) Pieces { return Pieces{contents} }
+func New(contents Contents) Pieces { return Pieces{&contents} }
 
-func (p Pieces) pieces() Contents { return p.contents }
+func (p Pieces) pieces() Contents { return *p.contents }
 
 // A Manager is a *tenantry.Manager.
 type Manager interface{ pieces() Contents }
