@@ -127,15 +127,19 @@ func (n *node) secondDisk(t *testing.T, programs string, images []string) string
 	return disk
 }
 
-// writeImage makes an image of one program, which keeps its name.
+// writeImage makes an image of one program, which keeps its name. It has the loader too, which a position-independent program needs.
 func writeImage(t *testing.T, path, imageName, programPath string, args ...string) {
 	t.Helper()
-	program, base := read(t, programPath), filepath.Base(programPath)
+	const loader = "/lib64/ld-linux-x86-64.so.2"
+	base := filepath.Base(programPath)
 	var files bytes.Buffer
 	w := tar.NewWriter(&files)
-	require.NoError(t, w.WriteHeader(&tar.Header{Name: base, Mode: 0o755, Size: int64(len(program))}))
-	_, err := io.WriteString(w, program)
-	require.NoError(t, errors.Join(err, w.Close()))
+	for file, program := range map[string]string{base: read(t, programPath), loader[1:]: read(t, loader)} {
+		require.NoError(t, w.WriteHeader(&tar.Header{Name: file, Mode: 0o755, Size: int64(len(program))}))
+		_, err := io.WriteString(w, program)
+		require.NoError(t, err)
+	}
+	require.NoError(t, w.Close())
 	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files.Bytes())), nil }, tarball.WithCompressedCaching)
 	require.NoError(t, err)
 	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
