@@ -24,9 +24,15 @@ func (r *release) withholdBind() (grant func()) {
 		role, err = roles.Update(r.Context(), role, metav1.UpdateOptions{})
 		require.NoError(r, err)
 	}
-	set(slices.DeleteFunc(role.Rules, func(rule rbacv1.PolicyRule) bool { return slices.Contains(rule.Verbs, "bind") }))
+	binds := func(rule rbacv1.PolicyRule) bool { return slices.Contains(rule.Verbs, "bind") }
+	set(slices.DeleteFunc(role.Rules, binds))
 	clustertest.Eventually(r, "the right is gone", func() bool {
-		return !strings.Contains(r.run("kubectl", "auth", "can-i", "--list", "--as", "system:serviceaccount:"+r.name+":tenantry-"+r.name), "bind]")
+		// The daemon copies it into the spare role for as long as the server believes that it has it.
+		spare, err := roles.Get(r.Context(), role.Name+":spare", metav1.GetOptions{})
+		require.NoError(r, err)
+		spare.Rules = slices.DeleteFunc(spare.Rules, binds)
+		_, err = roles.Update(r.Context(), spare, metav1.UpdateOptions{})
+		return err == nil && !strings.Contains(r.run("kubectl", "auth", "can-i", "--list", "--as", "system:serviceaccount:"+r.name+":tenantry-"+r.name), "bind]")
 	})
 	return func() { set(whole) }
 }
