@@ -34,7 +34,7 @@ type Options struct {
 }
 
 // Run serves until ctx ends.
-func Run(ctx context.Context, opts Options) error {
+func Run(ctx context.Context, opts Options) (err error) {
 	registry := daemon.NewRegistry()
 	opts.REST = rest.CopyConfig(opts.REST)
 	opts.REST.QPS = -1 // the client has its own limit
@@ -54,9 +54,17 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 	feeds := extend.Feeds(mgr)
-	hub, err := merge.New(mgr, feeds, opts.Keep, opts.Kubeconfig+".kept")
+	var kept string
+	if opts.Keep {
+		kept = opts.Kubeconfig + ".kept"
+	}
+	hub, err := merge.New(mgr, feeds, kept)
 	if err != nil {
 		return err
+	}
+	defer func() { err = errors.Join(err, hub.Close()) }()
+	if opts.Keep {
+		extend.Discovery(mgr).Follow(hub)
 	}
 	upstream, err := newUpstream(opts.REST, feeds.Client, opts.Log)
 	if err != nil {

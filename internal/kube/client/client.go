@@ -19,6 +19,8 @@ import (
 	"k8s.io/client-go/transport"
 	"k8s.io/client-go/util/connrotation"
 	"k8s.io/client-go/util/flowcontrol"
+
+	"github.com/tenantry/tenantry/internal/kube/h2watch"
 )
 
 var errClosed = errors.New("the manager has stopped")
@@ -38,6 +40,7 @@ type Client struct {
 	cancel context.CancelFunc
 
 	bulk      bulk
+	idle      *h2watch.Transport
 	dials     dials
 	prober    prober
 	pulse     pulse
@@ -56,7 +59,7 @@ func New(config *rest.Config, count func(verb, code string)) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("bad API server address: %w", err)
 	}
-	c := &Client{config: config, base: base, count: count, limiter: config.RateLimiter}
+	c := &Client{config: config, base: base, count: count, limiter: config.RateLimiter, idle: h2watch.New(quietWaiting, probeTimeout)}
 	if c.limiter == nil && config.QPS > 0 {
 		c.limiter = flowcontrol.NewTokenBucketRateLimiter(config.QPS, max(config.Burst, rest.DefaultBurst))
 	}
@@ -106,7 +109,8 @@ func (c *Client) newTransport(protocols []string) (http.RoundTripper, error) {
 	}
 	config.TLS.NextProtos = protocols
 	if config.Transport == nil {
-		config.WrapTransport = transport.Wrappers(pinged, config.WrapTransport)
+		aside := func(next http.RoundTripper) http.RoundTripper { return idleAside{next, c.idle} }
+		config.WrapTransport = transport.Wrappers(pinged, aside, config.WrapTransport)
 	}
 	if c.certificateOnDisk() {
 		// client-go would follow the files with a goroutine that cannot be stopped.
@@ -164,7 +168,11 @@ func (c *Client) send(req *http.Request, large bool) (*http.Response, error) {
 	if large {
 		resp, sent, err = c.bulk.roundTrip(req)
 	}
-	if !sent {
+	switch {
+	case sent:
+	case isIdle(req): // its transport dials one connection at a time
+		resp, err = next.RoundTrip(req)
+	default:
 		resp, err = c.dials.roundTrip(next, req)
 	}
 	if err != nil {
@@ -190,6 +198,7 @@ func (c *Client) Close() {
 	c.prober.mu.Unlock()
 	c.prober.running.Wait()
 	c.dialer.CloseAll()
+	c.idle.Close()
 }
 
 // describe names a request's verb and resource as RBAC does.

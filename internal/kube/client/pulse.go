@@ -90,15 +90,20 @@ func (c *Client) ask(path string) error {
 
 // pinged has HTTP/2 test each silent connection of a new transport. By default that takes 45 s, which outlasts a Lease.
 func pinged(rt http.RoundTripper) http.RoundTripper {
-	for inner := rt; ; {
-		switch t := inner.(type) {
-		case *http.Transport:
-			t.HTTP2 = &http.HTTP2Config{SendPingTimeout: quietWaiting, PingTimeout: probeTimeout}
-			return rt
-		case utilnet.RoundTripperWrapper:
-			inner = t.WrappedRoundTripper()
-		default:
-			return rt
+	if t := innermost(rt); t != nil {
+		t.HTTP2 = &http.HTTP2Config{SendPingTimeout: quietWaiting, PingTimeout: probeTimeout}
+	}
+	return rt
+}
+
+// innermost returns nil if the transport is not one of net/http.
+func innermost(rt http.RoundTripper) *http.Transport {
+	for {
+		wrapper, wraps := rt.(utilnet.RoundTripperWrapper)
+		if !wraps {
+			t, _ := rt.(*http.Transport)
+			return t
 		}
+		rt = wrapper.WrappedRoundTripper()
 	}
 }

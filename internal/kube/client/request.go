@@ -27,6 +27,7 @@ type Request struct {
 	ContentType string
 	Body        []byte
 	Bulk        bool // a GET with a large response
+	Idle        bool // a GET with a response that is mostly silent; its body may be an *h2watch.Body
 }
 
 // Open sends a request and returns a successful response, whose body the caller
@@ -35,6 +36,9 @@ func (c *Client) Open(ctx context.Context, r Request) (*http.Response, error) {
 	target := *c.base
 	target.Path = strings.TrimSuffix(target.Path, "/") + r.Path
 	target.RawQuery = r.Query.Encode()
+	if r.Idle {
+		ctx = context.WithValue(ctx, idleKey{}, true)
+	}
 	req, err := http.NewRequestWithContext(ctx, r.Method, target.String(), bytes.NewReader(r.Body))
 	if err != nil {
 		return nil, err

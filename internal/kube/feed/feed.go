@@ -52,6 +52,7 @@ type Feed struct {
 	env   *Env
 	query Query
 	sink  Sink
+	done  func() // set by Start
 
 	downSince atomic.Int64  // Unix nanoseconds; zero while the watch is open
 	restarts  atomic.Uint32 // the client's count, at the last load
@@ -61,7 +62,7 @@ type Feed struct {
 	reloads  []chan struct{}
 	current  *stream
 
-	// Used by Run alone.
+	// Used by serve alone.
 	resourceVersion []byte // to resume from; empty if a load is needed
 	loaded          []chan struct{}
 	retry           Retry
@@ -92,20 +93,46 @@ func (f *Feed) Reload() <-chan struct{} {
 
 // Run lists and watches until ctx ends.
 func (f *Feed) Run(ctx context.Context) {
+	f.begin()
+	f.serve(ctx, nil)
+}
+
+// Start is Run for one of thousands. It has a goroutine only while there is something to do, and calls done at the end.
+func (f *Feed) Start(ctx context.Context, done func()) {
+	f.done = done
+	f.begin()
+	go f.serve(ctx, nil)
+}
+
+func (f *Feed) begin() {
 	f.downSince.Store(time.Now().UnixNano())
 	f.env.Metrics.Relists.WithLabelValues(f.query.Source)
 	f.env.track(f)
-	defer f.env.untrack(f)
-	var err error
-	for ctx.Err() == nil {
-		// Connecting needs a deep stack. On a goroutine of its own, that stack does
-		// not stay behind with each of thousands of idle watches.
-		opened := make(chan *stream)
-		go func(previous error) { opened <- f.reconnect(ctx, previous) }(err)
-		if s := <-opened; s != nil {
-			err = f.follow(s)
-		}
+}
+
+// serve goes on from an open watch, or from none. It returns early if a new goroutine will go on from an idle one.
+func (f *Feed) serve(ctx context.Context, s *stream) {
+	if s == nil {
+		s = f.open(ctx, nil)
 	}
+	for s != nil {
+		err := f.follow(s)
+		if errors.Is(err, wire.ErrIdle) {
+			s.park(func() { f.serve(ctx, s) })
+			return
+		}
+		s = f.open(ctx, err)
+	}
+	if f.env.untrack(f); f.done != nil {
+		f.done()
+	}
+}
+
+// open connects on a goroutine of its own, so that the deep stack which that takes does not stay behind with each idle watch.
+func (f *Feed) open(ctx context.Context, previous error) *stream {
+	opened := make(chan *stream)
+	go func() { opened <- f.reconnect(ctx, previous) }()
+	return <-opened
 }
 
 // reconnect returns an open watch, or nil if ctx ends first.
@@ -155,7 +182,7 @@ func (f *Feed) connect(ctx context.Context) (s *stream, err error) {
 			}
 		}
 		return f.env.filtered(f.chooseFilter(), func(filter string) (err error) {
-			s, err = f.env.watch(ctx, &f.query, string(f.resourceVersion), filter, f.retry.patience(), f.quiet && !f.bookmarked)
+			s, err = f.env.watch(ctx, &f.query, string(f.resourceVersion), filter, f.retry.patience(), f.quiet && !f.bookmarked, f.done != nil)
 			return err
 		})
 	})
@@ -219,11 +246,10 @@ func (f *Feed) report(h part.Health) {
 }
 
 // follow passes on events until the watch ends. It returns nil if the watch can
-// be opened again at once, and errEnded if it can after a look at the server.
+// be opened again at once, errEnded if it can after a look at the server, and wire.ErrIdle if it is still open.
 func (f *Feed) follow(s *stream) error {
-	start, progressed := time.Now(), false
-	err := s.close(wire.ReadWatch(s.format, s, func(kind watch.EventType, o *wire.Object) {
-		progressed, f.bookmarked = true, f.bookmarked || kind == watch.Bookmark
+	err := wire.ReadWatch(s.format, s, s.idle, func(kind watch.EventType, o *wire.Object) {
+		s.progressed, f.bookmarked = true, f.bookmarked || kind == watch.Bookmark
 		f.resourceVersion = append(f.resourceVersion[:0], o.ResourceVersion...)
 		if f.query.Census {
 			f.env.filters.count(kind)
@@ -239,12 +265,16 @@ func (f *Feed) follow(s *stream) error {
 				f.Reload()
 			}
 		}
-	}))
+	})
+	if errors.Is(err, wire.ErrIdle) {
+		return err
+	}
+	err = s.close(err)
 	f.downSince.Store(time.Now().UnixNano())
 	f.mu.Lock()
 	f.current = nil
 	f.mu.Unlock()
-	healthy := progressed || time.Since(start) >= time.Second
+	healthy := s.progressed || time.Since(s.opened) >= time.Second
 	if healthy {
 		f.retry = Retry{paging: f.retry.paging}
 	}

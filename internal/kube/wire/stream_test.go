@@ -152,7 +152,7 @@ func FuzzReadWatch(f *testing.F) {
 		body, ends := serializeEvents(t, format, events...)
 		for _, length := range []int{len(body), int(cut % uint32(len(body)+1))} {
 			seen := 0
-			err := ReadWatch(format, &chunked{data: body[:length], sizes: chunks}, func(kind watch.EventType, o *Object) {
+			err := ReadWatch(format, &chunked{data: body[:length], sizes: chunks}, nil, func(kind watch.EventType, o *Object) {
 				require.Equal(t, events[seen].Type, kind)
 				consume(t, o, items[seen])
 				seen++
@@ -183,7 +183,7 @@ func FuzzGarbageEndsInACleanError(f *testing.F) {
 	f.Add(true, []byte("k8s\x00\x12\x0b\x12\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"))
 	f.Fuzz(func(t *testing.T, protobuf bool, body []byte) {
 		_, listErr := ReadList(formatOf(protobuf), bytes.NewReader(body), (*Object).Trim)
-		watchErr := ReadWatch(formatOf(protobuf), bytes.NewReader(body), func(_ watch.EventType, o *Object) { o.Trim() })
+		watchErr := ReadWatch(formatOf(protobuf), bytes.NewReader(body), nil, func(_ watch.EventType, o *Object) { o.Trim() })
 		for _, err := range []error{listErr, watchErr} {
 			_, status := errors.AsType[*apierrors.StatusError](err)
 			require.True(t, err == nil || status || errors.Is(err, ErrMalformed) || errors.Is(err, io.ErrUnexpectedEOF), "%v", err)
@@ -210,10 +210,10 @@ func TestServerErrorsKeepTheirMeaning(t *testing.T) {
 	expired, ignore := apierrors.NewResourceExpired("too old").Status(), func(watch.EventType, *Object) {}
 	for _, format := range []Format{JSON, Protobuf} {
 		body, _ := serializeEvents(t, format, watch.Event{Type: watch.Error, Object: &expired})
-		assert.True(t, apierrors.IsResourceExpired(ReadWatch(format, bytes.NewReader(body), ignore)))
+		assert.True(t, apierrors.IsResourceExpired(ReadWatch(format, bytes.NewReader(body), nil, ignore)))
 		status, ok := Status(format, serialize(t, format, &expired))
 		assert.True(t, ok)
 		assert.Equal(t, expired.Reason, status.Reason)
-		assert.ErrorIs(t, ReadWatch(format, iotest.ErrReader(io.ErrClosedPipe), ignore), io.ErrClosedPipe)
+		assert.ErrorIs(t, ReadWatch(format, iotest.ErrReader(io.ErrClosedPipe), nil, ignore), io.ErrClosedPipe)
 	}
 }

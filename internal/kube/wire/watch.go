@@ -11,14 +11,21 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
+// ErrIdle means that every event has been read for now. ReadWatch may be called again on the same body.
+var ErrIdle = errors.New("no event is waiting")
+
 // ReadWatch calls visit for each event of a WATCH response, bookmarks included.
 // It returns nil when the server ends the stream, and an error event as an error.
-func ReadWatch(format Format, body io.Reader, visit func(watch.EventType, *Object)) error {
+// Between events it returns ErrIdle if idle, which may be nil, says so.
+func ReadWatch(format Format, body io.Reader, idle func() bool, visit func(watch.EventType, *Object)) error {
 	b := &buffer{from: body}
 	defer b.release()
 	object := new(Object)
 	for {
 		*object = Object{} // it points into the block that await gives back
+		if len(b.data) == 0 && b.err == nil && idle != nil && idle() {
+			return ErrIdle
+		}
 		if err := b.await(); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {

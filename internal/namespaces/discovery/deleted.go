@@ -31,3 +31,14 @@ func (d *Discovery) noteDeleted(name string) {
 	maps.DeleteFunc(d.deleted, func(_ string, at time.Time) bool { return time.Since(at) >= rememberDeleted })
 	d.deleted[name] = time.Now()
 }
+
+// Others are namespaces whose deletion matters, whether or not they are tenants.
+type Others interface {
+	// Names is asked before each load, so that a deletion that no watch saw is found too.
+	Names() []string
+	// Gone is told of every deletion, on the watch's goroutine and with no lock held.
+	Gone(namespace string)
+}
+
+// Follow comes before Start.
+func (d *Discovery) Follow(others Others) { d.others = others }

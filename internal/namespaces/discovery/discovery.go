@@ -72,7 +72,8 @@ type Discovery struct {
 	watches   bool // false with a static list alone: tenants then have no UID
 	feed      *feed.Feed
 	listeners []func(namespace string)
-	leaving   bool // a tenant keeps its record until it has left
+	others    Others // may be nil
+	leaving   bool   // a tenant keeps its record until it has left
 
 	synced  chan struct{}
 	refused chan error
@@ -260,6 +261,9 @@ func (d *Discovery) gone(name string) {
 	d.mu.Unlock()
 	if had {
 		d.changed(name)
+	}
+	if d.others != nil {
+		d.others.Gone(name)
 	}
 }
 

@@ -67,6 +67,11 @@ func (s sink) Load() feed.Load {
 	for _, name := range d.table.Members() {
 		missing[name] = true
 	}
+	if d.others != nil {
+		for _, name := range d.others.Names() {
+			missing[name] = true
+		}
+	}
 	return &load{d: d, missing: missing}
 }
 

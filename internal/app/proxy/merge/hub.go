@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -41,11 +40,15 @@ type Key struct {
 type Hub struct {
 	manager *tenantry.Manager
 	feeds   *feed.Env
-	shelf   shelf // empty unless objects are kept
+	shelf   *shelf         // nil unless objects are kept
+	running sync.WaitGroup // the feeds
 
 	mu      sync.Mutex // guards all below, and comes before a source's lock
-	tenants map[string]membership
 	sources map[Key]*Source
+	closed  bool
+
+	entering sync.RWMutex // is also held to change tenants, so that a request into one never waits for the shelf
+	tenants  map[string]membership
 }
 
 type membership struct {
@@ -53,26 +56,37 @@ type membership struct {
 	end context.CancelFunc
 }
 
-// New subscribes to a manager. With keep, a tenant's objects stay as last seen when it leaves, and are stored in the folder.
-func New(manager *tenantry.Manager, feeds *feed.Env, keep bool, folder string) (*Hub, error) {
-	h := &Hub{manager: manager, feeds: feeds, tenants: map[string]membership{}, sources: map[Key]*Source{}}
-	if keep {
-		h.shelf = shelf(folder)
-		if err := os.MkdirAll(folder, 0o700); err != nil {
-			return nil, err
-		}
+// New subscribes to a manager. With a file, a tenant's objects stay as last seen when it leaves, and are stored there. The caller closes the hub.
+func New(manager *tenantry.Manager, feeds *feed.Env, file string) (h *Hub, err error) {
+	h = &Hub{manager: manager, feeds: feeds, tenants: map[string]membership{}, sources: map[Key]*Source{}}
+	if err := manager.Subscribe(tenantry.Subscriber{Name: subscriber, Add: h.add, Remove: h.remove, Resync: h.check}); err != nil {
+		return nil, err
 	}
 	manager.Go(h.tidy)
-	if keep && manager.Options().Selector != "" {
-		manager.Go(feeds.New(feed.Query{Source: "proxy/kept", Resource: client.Namespaces, Form: feed.Metadata}, deletions{h}).Run)
+	if file != "" {
+		h.shelf, err = openShelf(file, feeds.Log)
 	}
-	return h, manager.Subscribe(tenantry.Subscriber{Name: subscriber, Add: h.add, Remove: h.remove, Resync: h.check})
+	return h, err
+}
+
+// Close ends the sources, and waits for their watches.
+func (h *Hub) Close() error {
+	h.mu.Lock()
+	h.closed = true
+	for _, s := range h.sources {
+		s.update(func() { s.end(ErrExpired) })
+	}
+	h.mu.Unlock()
+	if h.running.Wait(); h.shelf == nil {
+		return nil
+	}
+	return h.shelf.db.Close()
 }
 
 // Enter returns a context that ends before the tenant's leaving is reported. It is false for any other namespace.
 func (h *Hub) Enter(namespace string) (context.Context, bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+	h.entering.RLock()
+	defer h.entering.RUnlock()
 	m, ok := h.tenants[namespace]
 	return m.ctx, ok
 }
@@ -83,12 +97,11 @@ func (h *Hub) add(_ context.Context, t tenantry.Tenant) error {
 	if _, added := h.tenants[t.Name]; added {
 		return nil
 	}
-	if err := h.shelf.clear(t.Name); err != nil {
-		return err
-	}
 	var m membership
 	m.ctx, m.end = context.WithCancel(context.Background())
+	h.entering.Lock()
 	h.tenants[t.Name] = m
+	h.entering.Unlock()
 	for _, s := range h.sources {
 		s.join(t.Name)
 	}
@@ -100,16 +113,42 @@ func (h *Hub) remove(_ context.Context, t tenantry.Tenant, why tenantry.Reason) 
 	defer h.mu.Unlock()
 	if m, added := h.tenants[t.Name]; added {
 		m.end()
+		h.entering.Lock()
 		delete(h.tenants, t.Name)
+		h.entering.Unlock()
 	}
-	keep := h.shelf != "" && why != tenantry.Deleted
-	var errs []error
+	h.leave(t.Name, why == tenantry.Shutdown || h.shelf != nil && why != tenantry.Deleted)
+	return nil
+}
+
+// leave is called with the lock held.
+func (h *Hub) leave(namespace string, keep bool) {
 	for _, s := range h.sources {
-		if s.leave(t.Name, keep || why == tenantry.Shutdown); keep {
-			errs = append(errs, h.shelf.save(s, t.Name)) // also at a shutdown, since the tenant may leave before the next start
-		}
+		s.leave(namespace, keep)
 	}
-	return errors.Join(errs...)
+	if !keep {
+		h.shelf.drop(namespace)
+	}
+}
+
+// Names are the namespaces of which a hub with a file may keep objects.
+func (h *Hub) Names() []string {
+	names := h.shelf.namespaces()
+	for _, s := range h.all() {
+		s.update(func() {
+			for name := range s.shares {
+				names[name] = true
+			}
+		})
+	}
+	return slices.Collect(maps.Keys(names))
+}
+
+// Gone reports what was kept of a namespace as deleted, now that it really is.
+func (h *Hub) Gone(namespace string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.leave(namespace, false)
 }
 
 // check puts the troubles of a tenant's watches into its status.
@@ -137,7 +176,7 @@ func (h *Hub) Open(key Key, resume bool) (*Source, error) {
 	if s := h.sources[key]; s != nil && s.retain() {
 		return s, nil
 	}
-	if resume {
+	if resume || h.closed {
 		return nil, ErrExpired
 	}
 	if h.dropIdle(linger); len(h.sources) >= MaxSources {
@@ -162,9 +201,12 @@ func (h *Hub) dropIdle(after time.Duration) {
 }
 
 func (h *Hub) tidy(ctx context.Context) {
-	for dispatch.Sleep(ctx, 10*time.Second) {
+	const every = 10 * time.Second
+	for age := every; dispatch.Sleep(ctx, every); age += every {
 		h.mu.Lock()
-		h.dropIdle(linger)
+		if h.dropIdle(linger); age%time.Hour == 0 { // by when the client has opened its sources again
+			h.shelf.expire(slices.Collect(maps.Keys(h.sources)), time.Now())
+		}
 		h.mu.Unlock()
 	}
 }

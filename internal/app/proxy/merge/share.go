@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -63,7 +62,7 @@ func (t *share) change(do func()) {
 
 func (t *share) put(o *Object) {
 	old, s := t.objects[o.key], t.source
-	if old != nil && old.uid == o.uid && old.Version == o.Version && o.Version != 0 {
+	if old != nil && old.same(o) {
 		o.place, t.objects[o.key] = old.place, o // a Table's cells age
 		return
 	}
@@ -81,11 +80,9 @@ func (t *share) put(o *Object) {
 }
 
 func (t *share) Event(deleted bool, raw *wire.Object) {
-	var o *Object
-	var packing sync.WaitGroup // on a goroutine of its own, the stack that packing takes does not stay with each watch
-	packing.Go(func() { o = t.read(raw) })
-	packing.Wait()
+	o := t.read(raw)
 	t.change(func() {
+		t.source.hub.shelf.note(t, o, deleted)
 		if t.seen = max(t.seen, o.Version); !deleted {
 			t.put(o)
 		} else if t.objects[o.key] != nil {
@@ -112,6 +109,7 @@ func (t *share) replace(list map[string]*Object, version uint64, sent time.Time)
 		s.end(ErrExpired)
 		return
 	}
+	s.hub.shelf.replace(t, list)
 	s.journal.Reach(version)
 	for _, key := range slices.Sorted(maps.Keys(t.objects)) {
 		if list[key] == nil {

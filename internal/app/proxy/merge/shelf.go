@@ -1,97 +1,173 @@
 package merge
 
 import (
-	"bytes"
-	"crypto/sha256"
-	"encoding/gob"
+	"encoding/binary"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
+	"maps"
+	"slices"
+	"time"
 
+	"github.com/go-logr/logr"
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/tenantry/tenantry/internal/kube/pack"
 	"github.com/tenantry/tenantry/internal/kube/wire"
 )
 
-// A shelf is a folder in which kept objects outlast their source and the process. It has a folder for each
-// namespace, and in that a file for each key.
-type shelf string
+// shelfLife is how long a key's objects are stored after its source has ended.
+const shelfLife = 7 * 24 * time.Hour
 
-type shelved struct {
-	Key          string
-	Version, UID uint64
-	Format       wire.Format
-	Raw          []byte
+// A shelf is a file with every object as it was last delivered. A change is stored before it is delivered, so
+// a tenant's objects can be kept even if it leaves after a crash. A nil shelf stores nothing.
+//
+// It has a bucket for each key, whose sequence is the time of its last use, and in that a bucket for each
+// namespace. An object is its version, the hash of its UID, and its bytes, packed with no dictionary.
+type shelf struct {
+	db    *bolt.DB
+	log   logr.Logger
+	plain pack.Packer
 }
 
-func (sh shelf) file(namespace string, key Key) string {
-	name := fmt.Appendf(nil, "%q %q %q %d", key.Resource.Path(""), key.Labels, key.Fields, key.Form)
-	return filepath.Join(string(sh), namespace, fmt.Sprintf("%x", sha256.Sum256(name)))
-}
+const shelvedHeader = 16
 
-func (sh shelf) namespaces() (names []string) {
-	entries, _ := os.ReadDir(string(sh)) // New has made it
-	for _, entry := range entries {
-		names = append(names, entry.Name())
+func openShelf(path string, log logr.Logger) (*shelf, error) {
+	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second})
+	if err != nil {
+		return nil, fmt.Errorf("cannot open %s, which has the kept objects: %w; stop any other proxy that uses it, or delete it to have them reported as deleted", path, err)
 	}
+	return &shelf{db: db, log: log}, nil
+}
+
+func (k Key) bucket() []byte {
+	return fmt.Appendf(nil, "%q %q %q %d", k.Resource.Path(""), k.Labels, k.Fields, k.Form)
+}
+
+// update only logs a failure: memory still has the objects, and the client must go on hearing of changes.
+func (sh *shelf) update(change func(*bolt.Tx) error) {
+	if sh == nil {
+		return
+	}
+	if err := sh.db.Update(change); err != nil {
+		sh.log.Error(err, "Cannot store the objects to keep, so they may not outlast a restart", "file", sh.db.Path())
+	}
+}
+
+// edit changes what is stored of a share. A Table is for a person, and is no use without its columns.
+func (sh *shelf) edit(t *share, change func(source *bolt.Bucket, namespace []byte) error) {
+	if t.source.key.Form.IsTable() {
+		return
+	}
+	sh.update(func(tx *bolt.Tx) error {
+		source, err := tx.CreateBucketIfNotExists(t.source.key.bucket())
+		if err != nil {
+			return err
+		}
+		return errors.Join(source.SetSequence(uint64(time.Now().Unix())), change(source, []byte(t.name)))
+	})
+}
+
+func (sh *shelf) put(source *bolt.Bucket, t *share, o *Object) error {
+	objects, err := source.CreateBucketIfNotExists([]byte(t.name))
+	if err != nil {
+		return err
+	}
+	return t.source.packer.Unpack(o.packed, func(format wire.Format, raw []byte) error {
+		header := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, o.Version), o.uid)
+		return objects.Put([]byte(o.key), append(header, sh.plain.Pack(format, raw)...))
+	})
+}
+
+func (sh *shelf) note(t *share, o *Object, deleted bool) {
+	sh.edit(t, func(source *bolt.Bucket, namespace []byte) error {
+		if objects := source.Bucket(namespace); deleted && objects != nil {
+			return objects.Delete([]byte(o.key))
+		} else if deleted {
+			return nil
+		}
+		return sh.put(source, t, o)
+	})
+}
+
+// replace writes nothing for a list that is as the share has it, as most are after a restart.
+func (sh *shelf) replace(t *share, list map[string]*Object) {
+	if sh == nil || maps.EqualFunc(t.objects, list, (*Object).same) {
+		return
+	}
+	sh.edit(t, func(source *bolt.Bucket, namespace []byte) error {
+		err := dropBucket(source, namespace)
+		for _, o := range list {
+			err = errors.Join(err, sh.put(source, t, o))
+		}
+		return err
+	})
+}
+
+func dropBucket(source *bolt.Bucket, namespace []byte) error {
+	if source.Bucket(namespace) == nil {
+		return nil
+	}
+	return source.DeleteBucket(namespace)
+}
+
+func (sh *shelf) drop(namespace string) {
+	sh.update(func(tx *bolt.Tx) error {
+		return tx.ForEach(func(_ []byte, source *bolt.Bucket) error { return dropBucket(source, []byte(namespace)) })
+	})
+}
+
+// expire drops the keys that have not been in use for the shelf's life.
+func (sh *shelf) expire(inUse []Key, now time.Time) {
+	sh.update(func(tx *bolt.Tx) (err error) {
+		for _, key := range inUse {
+			if source := tx.Bucket(key.bucket()); source != nil {
+				err = errors.Join(err, source.SetSequence(uint64(now.Unix())))
+			}
+		}
+		var old [][]byte
+		_ = tx.ForEach(func(name []byte, source *bolt.Bucket) error { // it fails only as this function does
+			if now.Sub(time.Unix(int64(source.Sequence()), 0)) > shelfLife {
+				old = append(old, slices.Clone(name))
+			}
+			return nil
+		})
+		for _, name := range old {
+			err = errors.Join(err, tx.DeleteBucket(name))
+		}
+		return err
+	})
+}
+
+func (sh *shelf) namespaces() map[string]bool {
+	names := map[string]bool{}
+	_ = sh.db.View(func(tx *bolt.Tx) error { // it fails only once the file is closed
+		return tx.ForEach(func(_ []byte, source *bolt.Bucket) error {
+			return source.ForEachBucket(func(name []byte) error { names[string(name)] = true; return nil })
+		})
+	})
 	return names
 }
 
-func (sh shelf) clear(namespace string) error {
-	if sh == "" {
+// restore gives a new source what is stored for its key, as if every tenant had left.
+func (sh *shelf) restore(s *Source) error {
+	if sh == nil {
 		return nil
 	}
-	return os.RemoveAll(filepath.Join(string(sh), namespace))
-}
-
-// save stores what a source has kept of a namespace. A Table is for a person, and is no use without its columns.
-func (sh shelf) save(s *Source, namespace string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	t := s.shares[namespace]
-	if t == nil || s.key.Form.IsTable() {
-		return nil
-	}
-	objects := make([]shelved, 0, len(t.objects))
-	for _, o := range t.objects {
-		if err := s.packer.Unpack(o.packed, func(format wire.Format, raw []byte) error {
-			objects = append(objects, shelved{o.key, o.Version, o.uid, format, bytes.Clone(raw)})
+	return sh.db.View(func(tx *bolt.Tx) error {
+		source := tx.Bucket(s.key.bucket())
+		if source == nil {
 			return nil
-		}); err != nil {
-			return err
 		}
-	}
-	var content bytes.Buffer
-	path := sh.file(namespace, s.key)
-	if err := errors.Join(gob.NewEncoder(&content).Encode(objects), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
-		return err
-	}
-	if err := os.WriteFile(path+".partial", content.Bytes(), 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".partial", path)
-}
-
-// restore gives a new source what was kept for its key.
-func (sh shelf) restore(s *Source) error {
-	for _, namespace := range sh.namespaces() {
-		path := sh.file(namespace, s.key)
-		content, err := os.ReadFile(path)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		var objects []shelved
-		if err == nil {
-			err = gob.NewDecoder(bytes.NewReader(content)).Decode(&objects)
-		}
-		if err != nil {
-			return fmt.Errorf("cannot read what was kept of %s: %w; delete %s to have those objects reported as deleted", namespace, err, path)
-		}
-		t := &share{source: s, name: namespace, stop: func() {}, kept: true}
-		s.shares[namespace] = t
-		for _, o := range objects {
-			t.put(&Object{Version: o.Version, key: o.Key, uid: o.UID, packed: s.packer.Pack(o.Format, o.Raw)})
-		}
-	}
-	return nil
+		return source.ForEachBucket(func(namespace []byte) error {
+			t := &share{source: s, name: string(namespace), stop: func() {}, kept: true}
+			s.shares[t.name] = t
+			return source.Bucket(namespace).ForEach(func(key, value []byte) error {
+				t.put(&Object{
+					key: string(key), Version: binary.BigEndian.Uint64(value), uid: binary.BigEndian.Uint64(value[8:]),
+					packed: slices.Clone(value[shelvedHeader:]),
+				})
+				return nil
+			})
+		})
+	})
 }

@@ -31,6 +31,10 @@ type Object struct {
 	packed  pack.Packed
 }
 
+func (o *Object) same(other *Object) bool {
+	return o.uid == other.uid && o.Version == other.Version && o.Version != 0
+}
+
 // Size is the length of the object's bytes.
 func (o *Object) Size() int { return o.packed.Size() }
 
@@ -157,10 +161,8 @@ func (s *Source) join(namespace string) {
 		s.shares[namespace] = t
 		f := s.hub.feeds.New(s.query(namespace), t)
 		f.OnBookmark = t.bookmark
-		s.hub.manager.Go(func(running context.Context) {
-			defer context.AfterFunc(running, stop)()
-			f.Run(ctx)
-		})
+		s.hub.running.Add(1)
+		f.Start(ctx, s.hub.running.Done)
 	})
 }
 
