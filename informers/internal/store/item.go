@@ -147,16 +147,13 @@ func (c *Codec[T]) encode(format wire.Format, object T) (raw []byte, faithful bo
 	if err != nil {
 		return nil, false
 	}
-	again, err := c.decode(format, raw, &podspec.Decoder{})
+	again, err := c.decode(format, raw, nil)
 	return raw, err == nil && reflect.DeepEqual(object, again)
 }
 
 func (c *Codec[T]) transformed(o *wire.Object) (T, error) {
-	if c.Transform == nil {
-		return c.decode(o.Format, o.Raw, &podspec.Decoder{})
-	}
-	object, err := c.decode(o.Format, o.Raw, nil) // it may be changed, so it must share nothing
-	if err == nil {
+	object, err := c.decode(o.Format, o.Raw, nil)
+	if err == nil && c.Transform != nil {
 		err = dispatch.Guard(context.Background(), func(context.Context) error { return c.Transform(object) })
 	}
 	return object, err
@@ -218,7 +215,7 @@ func (c *Codec[T]) unpack(it *Item[T], shares bool) (object T, err error) {
 		if shares {
 			c.usage.sharer.with(format, raw, decode)
 		} else {
-			decode(&podspec.Decoder{})
+			decode(nil) // it will not stay, and sharing costs time
 		}
 		return err
 	})
