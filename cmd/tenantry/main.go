@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -16,6 +17,9 @@ import (
 func main() {
 	// Without a container's limit, or with GOMEMLIMIT set, this changes nothing.
 	_, _ = memlimit.Set(memlimit.WithRatio(0.9))
+	if os.Getenv("GOGC") == "" { // the work comes in bursts, which by default double the heap
+		debug.SetGCPercent(50)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	cmd, err := newRootCommand().ExecuteContextC(ctx)

@@ -86,7 +86,15 @@ func TestMistypedVersionCostsTheRecordNoGoodLine(t *testing.T) {
 	clustertest.EventuallyEqual(t, []string{"v1 ServiceAccount\n"}, in.recorded)
 }
 
-func TestJobThatWouldRunAgainWithoutEndIsWarnedOf(t *testing.T) {
+func TestJobStaysWhenItHasFinishedAndSoRunsOnce(t *testing.T) {
 	in := newInstall(t)
-	in.start(replacing(job, "spec: {", "spec: {ttlSecondsAfterFinished: 60, ").after).waitLog("ttlSecondsAfterFinished")
+	ns, home := in.tenants.Create(t, 1)[0], in.tenants.CreateOthers(t, 1)[0]
+	expiring := replacing(job, "spec: {", "spec: {ttlSecondsAfterFinished: 60, ").after
+	copied := steered(`{apiVersion: batch/v1, kind: Job, metadata: {name: copied}}`, "copy-from: "+home+"/j")
+	in.create(home, expiring)
+	in.start(expiring, copied).waitHealthy(ns).waitLog("ttlSecondsAfterFinished")
+	for _, object := range []string{expiring, copied} {
+		assert.NotNil(t, in.value(ns, object, "spec", "template"))
+		assert.Nil(t, in.value(ns, object, "spec", "ttlSecondsAfterFinished"))
+	}
 }

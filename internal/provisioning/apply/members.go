@@ -21,8 +21,8 @@ const rememberLeaves = 5 * time.Minute
 type member struct {
 	uid        types.UID
 	shard      int
-	generation uint64 // views loaded in it or later hold the shard's objects
-	known      map[plan.Key]plan.Memory
+	generation uint64       // views loaded in it or later hold the shard's objects
+	known      []remembered // nil if nothing is to be
 	replaced   map[plan.Key]*plan.Live
 	since      time.Time // it joined, or began to leave
 	leftAt     time.Time // guarded by the lock of all members
@@ -53,7 +53,7 @@ func (all *members) join(ctx context.Context, t tenantry.Tenant, leaving bool) (
 	var swept chan struct{}
 	all.locked(func() {
 		if m, swept = all.byName[t.Name], all.sweeping[t.Name]; m == nil || m.uid != t.UID {
-			m = &member{uid: t.UID, shard: t.Shard, generation: max(all.takenAt[t.Shard], 1), known: map[plan.Key]plan.Memory{}, since: all.now()}
+			m = &member{uid: t.UID, shard: t.Shard, generation: max(all.takenAt[t.Shard], 1), known: []remembered{}, since: all.now()}
 			all.byName[t.Name] = m
 			delete(all.left, t.Name)
 		}

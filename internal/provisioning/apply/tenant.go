@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -125,7 +124,7 @@ type job struct {
 func (e *Engine) prepare(ctx context.Context, j *job) []plan.Problem {
 	in, blind := j.in, e.Inventory.Gather(ctx, j.in, j.tenant, j.generation, e.record)
 	r := e.record.Latest()
-	in.Known, in.Replaced, in.Ages, in.NeverAdopted, in.Since, in.Now = j.known, j.replaced, r.Ages, r.NeverAdopted, j.since, e.now()
+	in.Known, in.Replaced, in.Ages, in.NeverAdopted, in.Since, in.Now = j.recall(), j.replaced, r.Ages, r.NeverAdopted, j.since, e.now()
 	if r.ApprovedAt.After(in.Since) {
 		in.Since = r.ApprovedAt
 	}
@@ -219,23 +218,6 @@ func (e *Engine) retry(ctx context.Context, r *run, w *writer, troubles *policy.
 		w.urgency = pace.Joining // or one kind that still hangs would take the others' time
 		r.settle(ctx)
 		troubles.Note(r.in, r.Problems, e.now())
-	}
-}
-
-// remember keeps what the next call must know, and the cluster may by then no longer show.
-func (m *member) remember(in *plan.Input) {
-	for key, live := range in.Have {
-		if memory, ours := in.Memory(live); ours && m.known != nil {
-			m.known[key] = memory
-		} else {
-			delete(m.known, key)
-		}
-	}
-	maps.DeleteFunc(in.Replaced, func(key plan.Key, _ *plan.Live) bool {
-		return in.Wanted(key) == nil || in.Have[key] != nil && !in.Have[key].Deleting()
-	})
-	if m.replaced = in.Replaced; len(m.replaced) == 0 {
-		m.replaced = nil
 	}
 }
 

@@ -96,7 +96,12 @@ func New(obj *unstructured.Unstructured) (Template, error) {
 		t.checkMaps(), eachText(t.Object.Object, nil, t.checkFormat), t.checkRules()); err != nil {
 		return Template{}, err
 	}
-	t.warnOfReruns()
+	if t.Mode != Patch {
+		if dropped := dropTTL(t.Object); dropped {
+			t.Warnings = append(t.Warnings, &Error{[]string{"spec", jobTTL}, fmt.Sprintf(
+				"is left out, since a finished %s must stay to show that it has run; to run it again and again, use a CronJob", t)})
+		}
+	}
 	t.Source.SetNamespace("")
 	t.Object.SetNamespace("")
 	return t, nil
@@ -194,13 +199,16 @@ func (t Template) checkBinding() error {
 	return nil
 }
 
-func (t *Template) warnOfReruns() {
-	path := []string{"spec", "ttlSecondsAfterFinished"}
-	if ttl, _, _ := unstructured.NestedFieldNoCopy(t.Object.Object, path...); ttl != nil && t.GVK.GroupKind() == Job {
-		t.Warnings = append(t.Warnings, &Error{path, fmt.Sprintf(
-			"%s is deleted when it has finished, and then created again, so it runs without end; remove the field, or use a CronJob", t)})
+// dropTTL takes off what has Kubernetes delete a finished Job, which would then be created and run again without end.
+func dropTTL(obj *unstructured.Unstructured) (dropped bool) {
+	spec, _ := obj.Object["spec"].(map[string]any)
+	if dropped = spec[jobTTL] != nil && obj.GroupVersionKind().GroupKind() == Job; dropped {
+		delete(spec, jobTTL)
 	}
+	return dropped
 }
+
+const jobTTL = "ttlSecondsAfterFinished"
 
 // RoleRef returns the role that a binding grants.
 func (t Template) RoleRef() (kind, name string) {

@@ -78,6 +78,7 @@ func underlay(fields, base map[string]any) {
 func Content(source *unstructured.Unstructured) map[string]any {
 	source = source.DeepCopy()
 	strip(source)
+	dropTTL(source)
 	drop(source.Object, "apiVersion", "kind", "metadata", "immutable")
 	return source.Object
 }

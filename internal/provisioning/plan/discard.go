@@ -136,7 +136,7 @@ var causes = map[Situation]string{
 func (in *Input) finalizing(leftovers []*Live) string {
 	for _, live := range leftovers {
 		step, due := in.discard(live)
-		awaited := live.Deleting() && in.Now.Sub(live.DeletedAt) < RightsWait ||
+		awaited := live.Deleting() && in.Now.Sub(live.deletedAt.Time) < RightsWait ||
 			due && step.Op == Delete && (in.Lessons[live.Key].Failure == nil || in.Now.Sub(in.Since) < RightsWait)
 		if awaited && live.Finalizers && !isRight(live.Kind) {
 			return "the finalizers of " + live.String()

@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"time"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -35,23 +35,21 @@ type Live struct {
 	ResourceVersion string
 
 	Namespaced bool
-	Ours       bool      // our field manager applied it, or released it
-	Labelled   bool      // it has our owner label, and so a watch sees it
-	Kept       bool      // it was released
-	Shared     bool      // somebody else has a field in it
-	Mixed      bool      // it is a Secret or a ConfigMap in which somebody else has a key
-	HoldsData  bool      // deleting it would destroy stored data
-	Finalizers bool      // deleting it takes somebody's work
-	DeletedAt  time.Time // zero unless it is being deleted
+	Ours       bool // our field manager applied it, or released it
+	Labelled   bool // it has our owner label, and so a watch sees it
+	Kept       bool // it was released
+	Shared     bool // somebody else has a field in it
+	Mixed      bool // it is a Secret or a ConfigMap in which somebody else has a key
+	HoldsData  bool // deleting it would destroy stored data
+	Finalizers bool // deleting it takes somebody's work
+	Collected  bool // the garbage collector deletes it with the Namespace, by our owner reference
+	bornOurs   bool // our only apply is as old as the object
 
-	// Collected means that the garbage collector deletes it with the Namespace, by our
-	// owner reference. otherOwners are its other references.
-	Collected   bool
-	otherOwners []metav1.OwnerReference
+	deletedAt   *metav1.Time
+	otherOwners []metav1.OwnerReference // all but that one
 
 	// Only annotations that we wrote count, or a tenant could keep its rights past its leave.
 	keep, stamp string
-	bornOurs    bool // our only apply is as old as the object
 
 	// An object is either whole, or known to be all that one Want asks for.
 	raw     alike.Text
@@ -95,15 +93,12 @@ func holdsKeys(kind schema.GroupKind) bool {
 
 // Describe is Observe for metadata alone, which is enough for a census.
 func Describe(install string, key Key, meta *metav1.ObjectMeta) *Live {
-	key.Name = meta.Name
-	l := &Live{Key: key, UID: meta.UID, ResourceVersion: meta.ResourceVersion, Namespaced: meta.Namespace != "", Finalizers: len(meta.Finalizers) > 0}
-	if meta.DeletionTimestamp != nil {
-		l.DeletedAt = meta.DeletionTimestamp.Time
-	}
+	key.Name = shared(meta.Name)
+	l := &Live{Key: key, UID: meta.UID, ResourceVersion: meta.ResourceVersion, Namespaced: meta.Namespace != "", Finalizers: len(meta.Finalizers) > 0, deletedAt: meta.DeletionTimestamp}
 	marks := MarksOf(install, key.Patch)
 	written := func(annotation string) string {
 		if value := meta.Annotations[annotation]; value != "" && sets(meta.ManagedFields, marks.Manager, annotation) {
-			return value
+			return shared(value)
 		}
 		return ""
 	}
@@ -114,7 +109,7 @@ func Describe(install string, key Key, meta *metav1.ObjectMeta) *Live {
 		l.describePatched(marks, meta)
 		return l
 	}
-	l.Tenant, l.HoldsData, l.keep = tenantOf(meta), manifest.HoldsData(key.Kind), written(manifest.KeepAnnotation)
+	l.Tenant, l.HoldsData, l.keep = shared(tenantOf(meta)), manifest.HoldsData(key.Kind), written(manifest.KeepAnnotation)
 	l.Labelled, l.Kept = meta.Labels[manifest.OwnerLabel] == install, meta.Labels[manifest.KeptLabel] == install
 	l.Ours, l.bornOurs = l.Ours || l.Kept && sets(meta.ManagedFields, install, manifest.KeptLabel), applied >= 0
 	for i, entry := range meta.ManagedFields {
@@ -131,6 +126,9 @@ func Describe(install string, key Key, meta *metav1.ObjectMeta) *Live {
 	}
 	return l
 }
+
+// shared stores a text that many objects repeat once.
+func shared(text string) string { return unique.Make(text).Value() }
 
 func (l *Live) describePatched(marks Marks, meta *metav1.ObjectMeta) {
 	l.Tenant, l.Labelled = meta.Labels[marks.Selector]
@@ -161,7 +159,7 @@ func tenantOf(meta *metav1.ObjectMeta) string {
 }
 
 // Deleting reports whether the object only waits for its finalizers.
-func (l *Live) Deleting() bool { return !l.DeletedAt.IsZero() }
+func (l *Live) Deleting() bool { return !l.deletedAt.IsZero() }
 
 // Pending reports whether an object of ours takes a step once it is no longer wanted.
 // Storage keeps its marks, and needs one only to lose our owner reference.
