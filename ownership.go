@@ -26,7 +26,7 @@ func (m *Manager) Selects(namespace string, labels map[string]string) bool {
 // context ends when the shard is to be given up, and the hand-over waits until done is
 // called, for DrainTimeout at most. ok is false if this process does not own the shard.
 func (m *Manager) Hold(namespace string) (ctx context.Context, done func(), ok bool) {
-	return m.table.Hold(namespace)
+	return m.table.Retain(namespace)
 }
 
 // Confirm asks the API server whether this process still owns the tenant's shard in the

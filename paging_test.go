@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/tenantry/tenantry"
 	"github.com/tenantry/tenantry/internal/localcluster"
@@ -46,5 +47,7 @@ func TestAListThatOutlastsTheServersTimeoutIsReadInPages(t *testing.T) {
 	list, err := view.List(tenant)
 	require.NoError(t, err)
 	assert.Len(t, list, objects)
-	assert.True(t, paged.Load())
+	// An older server sends a list in one write, which its timeout does not interrupt.
+	streams := version.MustParseGeneric(env.Cluster.Version()).AtLeast(version.MajorMinor(1, 33))
+	assert.Equal(t, streams, paged.Load())
 }

@@ -1,5 +1,5 @@
 // Package leak accounts for what each tenant holds, and names what overstays.
-// Package leaktest beside it is the goroutine gate for tests and benchmarks.
+// Package leaktest beside it fails a test or a benchmark that leaves a goroutine behind.
 package leak
 
 import (

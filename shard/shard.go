@@ -25,9 +25,9 @@ type shard struct {
 	members   map[string]*member    // wanted while owned, plus those still leaving
 	specs     []*partSpec
 	owner     *ownership // nil unless owned
-	holds     int
+	retained  int
 	releasing int             // members that a release has ended
-	drained   []chan struct{} // closed once there is no releasing member and no hold
+	drained   []chan struct{} // closed once there is no releasing member and nobody retains it
 	waiters   []*waiter
 
 	steps   []step // scratch space of the loop
@@ -146,7 +146,7 @@ func (s *shard) remove(m *member) {
 }
 
 func (s *shard) checkDrained() {
-	if s.releasing == 0 && s.holds == 0 {
+	if s.releasing == 0 && s.retained == 0 {
 		for _, done := range s.drained {
 			close(done)
 		}

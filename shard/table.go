@@ -92,20 +92,20 @@ func (t *Table) Release(index int, reason part.Reason, deadline time.Time) <-cha
 	return t.shards[index].release(reason, deadline)
 }
 
-// Hold returns a context that lasts while this process owns the namespace's
+// Retain returns a context that lasts while this process owns the namespace's
 // shard. A hand-over waits until done is called. ok is false if it is not owned.
-func (t *Table) Hold(namespace string) (ctx context.Context, done func(), ok bool) {
+func (t *Table) Retain(namespace string) (ctx context.Context, done func(), ok bool) {
 	s := t.shardOf(namespace)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.owner == nil {
 		return nil, nil, false
 	}
-	s.holds++
+	s.retained++
 	return s.owner.ctx, sync.OnceFunc(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.holds--
+		s.retained--
 		s.checkDrained()
 	}), true
 }

@@ -207,14 +207,14 @@ func TestAwaitWaitsForSlowTenantsButNotForBadOnes(t *testing.T) {
 func TestReleaseWaitsForHolds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		table := oneWorker(t)
-		ctx, done, ok := table.Hold("a")
+		ctx, done, ok := table.Retain("a")
 		require.True(t, ok)
 		drained := table.Release(0, part.Moved, time.Now().Add(drainTimeout))
 		assert.Error(t, ctx.Err())
 		assert.False(t, closed(drained))
 		done()
 		assert.True(t, closed(drained))
-		_, _, ok = table.Hold("a")
+		_, _, ok = table.Retain("a")
 		assert.False(t, ok)
 	})
 }

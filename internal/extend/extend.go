@@ -58,15 +58,15 @@ func Discovery(m Manager) *discovery.Discovery { return m.pieces().Discovery }
 // Deletions is [discovery.Discovery.Deletions].
 func Deletions(m Manager) func(namespace string) bool { return m.pieces().Discovery.Deletions() }
 
-// A View is the part of a [shard.Table] that changes nothing.
-type View interface {
+// Shards are the part of a [shard.Table] that changes nothing.
+type Shards interface {
 	Selected() int
 	Gauges() []metrics.Shard
 	Status(namespace string) (shard.TenantStatus, bool)
 }
 
 // Table shows the shards.
-func Table(m Manager) View { return m.pieces().Sources.Table }
+func Table(m Manager) Shards { return m.pieces().Sources.Table }
 
 // Finally calls fn when the tenants have stopped and the connections are still open.
 func Finally(m Manager, fn func(context.Context)) { m.pieces().Sources.Services.Finally(fn) }

@@ -71,7 +71,7 @@ func TestTheProxyAnswersAsTheServerDoesForTheTenants(t *testing.T) {
 }
 
 func newWorld(t *testing.T, seed uint64) *world {
-	w := &world{fixture: newFixture(t), random: rand.New(rand.NewPCG(seed, seed)), member: map[string]bool{}}
+	w := &world{fixture: newFixture(t).unobserved(), random: rand.New(rand.NewPCG(seed, seed)), member: map[string]bool{}}
 	widgets := w.env.InstallCRD(t, fmt.Sprintf("seed%d.example.com", seed), "Widget")
 	w.kinds, w.namespaces = map[schema.GroupVersionResource]string{configMaps: "ConfigMap", widgets: "Widget"}, w.tenants.CreateOthers(t, 5)
 	for _, name := range w.namespaces {

@@ -42,6 +42,7 @@ type fixture struct {
 	requests apirecord.Recorder
 	faults   faults.Injector
 	stop     func()
+	running  daemon.Running
 
 	config *rest.Config // of the proxy's client
 	http   *http.Client
@@ -53,7 +54,10 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
-	env := clustertest.Shared(t)
+	return fixtureOn(t, clustertest.Shared(t))
+}
+
+func fixtureOn(t *testing.T, env *clustertest.Env) *fixture {
 	f := &fixture{T: t, env: env, tenants: env.Tenants(t), user: env.User(t, clustertest.Rule("", "namespaces", "get", "list", "watch"))}
 	addresses, err := localcluster.FreeAddresses(1)
 	require.NoError(t, err)
@@ -68,6 +72,12 @@ func newFixture(t *testing.T) *fixture {
 	return f
 }
 
+// unobserved does without requests and faults, whose wrappers give each watch a goroutine that the program's own lack.
+func (f *fixture) unobserved() *fixture {
+	f.options.REST = f.user.Config
+	return f
+}
+
 func (f *fixture) start() *fixture {
 	ctx, cancel := context.WithCancel(context.Background())
 	started, ended := make(chan daemon.Running, 1), make(chan error, 1)
@@ -79,7 +89,8 @@ func (f *fixture) start() *fixture {
 		assert.NoError(f, <-ended)
 	})
 	f.Cleanup(f.stop)
-	clustertest.Receive(f, "readiness", clustertest.Receive(f, "the start", started).Manager.Ready())
+	f.running = clustertest.Receive(f, "the start", started)
+	clustertest.Receive(f, "readiness", f.running.Manager.Ready())
 	if f.config == nil { // a restart must not need another
 		var err error
 		f.config, err = clientcmd.BuildConfigFromFlags("", f.options.Kubeconfig)

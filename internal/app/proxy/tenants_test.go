@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -98,7 +99,7 @@ func TestKeptObjectsStayUntilTheirTenantReturnsOrIsDeleted(t *testing.T) {
 	assert.Equal(t, "DELETED b", next())
 }
 
-func TestKeptObjectsOutlastARestart(t *testing.T) {
+func TestKeptObjectsOutlastACrash(t *testing.T) {
 	f := newFixture(t)
 	f.options.Keep = true
 	before, meanwhile, stays := f.tenant("before"), f.tenant("meanwhile"), f.tenant("stays", "goes")
@@ -107,17 +108,24 @@ func TestKeptObjectsOutlastARestart(t *testing.T) {
 	require.Len(t, names(), 4)
 	f.tenants.Unlabel(t, before)
 	clustertest.EventuallyEqual(t, 0, func() int { return f.requests.OpenWatches(apirecord.Namespace(before)) })
+	f.put(meanwhile, "latest")
+	f.put(meanwhile, "brief")
+	require.NoError(t, f.env.Admin.CoreV1().ConfigMaps(meanwhile).Delete(t.Context(), "brief", metav1.DeleteOptions{}))
+	require.Len(t, names(), 5)
+	atCrash, err := os.ReadFile(f.options.Kubeconfig + ".kept")
+	require.NoError(t, err)
 	f.stop()
+	require.NoError(t, os.WriteFile(f.options.Kubeconfig+".kept", atCrash, 0o600))
 
 	f.tenants.Unlabel(t, meanwhile)
 	require.NoError(t, f.env.Admin.CoreV1().ConfigMaps(stays).Delete(t.Context(), "goes", metav1.DeleteOptions{}))
 	f.start()
-	assert.Equal(t, []string{"before", "meanwhile", "stays"}, names())
+	assert.Equal(t, []string{"before", "latest", "meanwhile", "stays"}, names())
 	f.stop()
 
 	f.tenants.Delete(t, before)
 	f.start()
-	clustertest.EventuallyEqual(t, []string{"meanwhile", "stays"}, names)
+	clustertest.EventuallyEqual(t, []string{"latest", "meanwhile", "stays"}, names)
 }
 
 func TestAReadIsNeverPartialInSilence(t *testing.T) {
@@ -171,6 +179,18 @@ func TestAStockInformerMissesAndRepeatsNothing(t *testing.T) {
 	told, _ = f.inform()
 	clustertest.EventuallyEqual(t, []string{"+b", "+c", "+d"}, told)
 	assert.Zero(t, f.requests.Count(apirecord.Request.IsLoad, apirecord.Namespace(tenant)), "a client's restart costs the server no LIST")
+}
+
+func TestAWatchGoesOnThroughARestartOfTheServer(t *testing.T) {
+	t.Parallel()
+	f := fixtureOn(t, clustertest.Own(t)).unobserved()
+	tenant := f.tenant("a")
+	told, _ := f.start().inform()
+	clustertest.EventuallyEqual(t, []string{"+a"}, told)
+	require.NoError(t, f.env.Cluster.RestartAPIServer(t.Context()))
+	f.put(tenant, "b")
+	require.NoError(t, f.env.Admin.CoreV1().ConfigMaps(tenant).Delete(t.Context(), "a", metav1.DeleteOptions{}))
+	clustertest.EventuallyEqual(t, []string{"+a", "+b", "-a"}, told)
 }
 
 func TestEachMeaningOfResourceVersion(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 )
 
 // requirement holds tenants back until another component's condition is True.
-// It gates activation only: once met, it stays met for that membership.
+// It delays activation only: once met, it stays met for that membership.
 type requirement struct {
 	component string
 	discovery *discovery.Discovery

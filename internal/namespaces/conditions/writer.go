@@ -178,7 +178,7 @@ func (s *write) Run(*dispatch.Slot) {
 
 // sync returns the resourceVersion that it found to be outdated, if any.
 func (w *Writer) sync(namespace string) (outdated string, err error) {
-	owned, done, ok := w.Table.Hold(namespace)
+	owned, done, ok := w.Table.Retain(namespace)
 	if !ok {
 		return "", nil
 	}

@@ -65,9 +65,9 @@ func (r *run) settle(ctx context.Context) {
 	}
 	for {
 		r.Plan = plan.Make(r.in)
-		free, gated, later := r.sort()
-		if len(free) == 0 && r.stopped == nil && !r.in.Contested && (len(gated)+later > 0 || len(r.in.Blind) == 0) { // what is not planned for may still be held
-			free = r.ask(ctx, gated, later)
+		free, guarded, later := r.sort()
+		if len(free) == 0 && r.stopped == nil && !r.in.Contested && (len(guarded)+later > 0 || len(r.in.Blind) == 0) { // what is not planned for may still be held
+			free = r.ask(ctx, guarded, later)
 		}
 		if len(free) == 0 || r.stopped != nil {
 			return
@@ -81,36 +81,36 @@ func (r *run) settle(ctx context.Context) {
 }
 
 // sort parts the steps that can be taken from those that must pass the guard, and counts the deletes that wait.
-func (r *run) sort() (free, gated []plan.Step, later int) {
+func (r *run) sort() (free, guarded []plan.Step, later int) {
 	for _, step := range r.Steps {
 		switch skip := step.Waits || r.in.Lessons[step.Key].Failure != nil; {
 		case skip && step.Deletes():
 			later++
 		case skip:
 		case step.Deletes() && r.credit[step.Key] != step.Live.UID, step.Guarded && r.verdict.Granted == 0:
-			gated = append(gated, step)
+			guarded = append(guarded, step)
 		default:
 			free = append(free, step)
 		}
 	}
-	return free, gated, later
+	return free, guarded, later
 }
 
-func (r *run) ask(ctx context.Context, gated []plan.Step, later int) []plan.Step {
-	v, err := r.admit(ctx, gated, later)
+func (r *run) ask(ctx context.Context, guarded []plan.Step, later int) []plan.Step {
+	v, err := r.admit(ctx, guarded, later)
 	if err != nil {
-		for _, step := range gated {
+		for _, step := range guarded {
 			r.fail(step.Key, err)
 		}
 		r.Plan = plan.Make(r.in)
 		return nil
 	}
-	for _, step := range gated[:v.Granted] {
+	for _, step := range guarded[:v.Granted] {
 		r.credit[step.Key] = step.Live.UID
 	}
 	sum := r.verdict
-	r.held, r.verdict = gated[v.Granted:], policy.Verdict{Granted: sum.Granted + v.Granted, Approved: sum.Approved + v.Approved, Counted: sum.Counted + v.Counted, Hold: v.Hold}
-	return gated[:v.Granted]
+	r.held, r.verdict = guarded[v.Granted:], policy.Verdict{Granted: sum.Granted + v.Granted, Approved: sum.Approved + v.Approved, Counted: sum.Counted + v.Counted, Hold: v.Hold}
+	return guarded[:v.Granted]
 }
 
 func (r *run) teach(key plan.Key, change func(*plan.Lesson)) {

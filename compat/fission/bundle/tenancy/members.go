@@ -24,7 +24,7 @@ type members struct {
 	mgr           ctrl.Manager
 	tenants       *tenantry.Manager
 	fixed, listed map[string]string // always served; those of them that Fission counts as tenants
-	gated         bool
+	needsExecutor bool
 
 	mu     sync.Mutex
 	ready  map[string]string // namespaces, by the name of their FissionTenant
@@ -32,15 +32,15 @@ type members struct {
 	failed sets.Set[string]  // in the executor
 }
 
-// follow finds the first tenants before the cache starts, so that the process is not ready without them. If gated,
+// follow finds the first tenants before the cache starts, so that the process is not ready without them. If needsExecutor,
 // it serves no tenant for which the executor has failed.
-func follow(ctx context.Context, mgr ctrl.Manager, fixed map[string]string, gated bool) error {
+func follow(ctx context.Context, mgr ctrl.Manager, fixed map[string]string, needsExecutor bool) error {
 	tenants, err := ctrlcache.ManagerOf(mgr.GetCache())
 	if err != nil {
 		return err
 	}
 	m := &members{
-		mgr: mgr, tenants: tenants, fixed: fixed, listed: utils.GetNamespaces(), gated: gated,
+		mgr: mgr, tenants: tenants, fixed: fixed, listed: utils.GetNamespaces(), needsExecutor: needsExecutor,
 		ready: map[string]string{}, found: sets.New[string](), failed: sets.New[string](),
 	}
 	var list fv1.FissionTenantList
@@ -90,7 +90,7 @@ func (m *members) Start(ctx context.Context) error {
 		return err
 	}
 	m.change(func() { m.found.Clear() }, m.found.UnsortedList()...)
-	if !m.gated {
+	if !m.needsExecutor {
 		return nil
 	}
 	return watch(ctx, m.mgr, &corev1.Namespace{}, func(namespace *corev1.Namespace, exists bool) {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -80,7 +81,10 @@ func (t *share) put(o *Object) {
 }
 
 func (t *share) Event(deleted bool, raw *wire.Object) {
-	o := t.read(raw)
+	var o *Object
+	var packing sync.WaitGroup // where a watch needs a goroutine, the stack that packing takes must not stay with it
+	packing.Go(func() { o = t.read(raw) })
+	packing.Wait()
 	t.change(func() {
 		t.source.hub.shelf.note(t, o, deleted)
 		if t.seen = max(t.seen, o.Version); !deleted {

@@ -48,6 +48,7 @@ type Change struct {
 type Source struct {
 	hub    *Hub
 	key    Key
+	common feed.Query // to all tenants
 	packer pack.Packer
 
 	mu      sync.Mutex // guards all below, and the shares
@@ -62,7 +63,12 @@ type Source struct {
 }
 
 func newSource(h *Hub, key Key) *Source {
-	return &Source{hub: h, key: key, shares: map[string]*share{}, readers: 1}
+	s := &Source{hub: h, key: key, shares: map[string]*share{}, readers: 1}
+	s.common = feed.Query{
+		Source: "proxy/" + key.Resource.GroupResource().String(), Resource: key.Resource, Labels: key.Labels, Fields: key.Fields, Form: key.Form,
+		Columns: func(columns json.RawMessage) { s.update(func() { s.columns = columns }) },
+	}
+	return s
 }
 
 // Bytes calls use with an object's bytes, which are valid until it returns.
@@ -137,11 +143,8 @@ func (s *Source) recheck(namespace string, needed bool) {
 }
 
 func (s *Source) query(namespace string) feed.Query {
-	q := feed.Query{
-		Source: "proxy/" + s.key.Resource.GroupResource().String(), Resource: s.key.Resource, Namespace: namespace,
-		Labels: s.key.Labels, Fields: s.key.Fields, Form: s.key.Form,
-		Columns: func(columns json.RawMessage) { s.update(func() { s.columns = columns }) },
-	}
+	q := s.common
+	q.Namespace = namespace
 	if s.key.Resource == client.Namespaces {
 		q.Namespace, q.Fields = "", strings.TrimSuffix("metadata.name="+namespace+","+q.Fields, ",")
 	}
