@@ -28,9 +28,10 @@ RACE = $(shell test "$$($(GO) env CGO_ENABLED)" = 1 && command -v $$($(GO) env C
 # Everything else is built without cgo, so that the dependencies compile once for the build, the
 # linter, the tests and the control plane. go test's own vet would go through them all again.
 TEST = $(GO) test -vet=off -timeout 20m
-RUN_TESTS = CGO_ENABLED=$(if $(RACE),1,0) bin/progress $(TEST) $(RACE) $(TESTFLAGS)
+# Many tests wait, so more run at once than there may be cores.
+RUN_TESTS = CGO_ENABLED=$(if $(RACE),1,0) GORACE=atexit_sleep_ms=0 bin/progress $(TEST) $(RACE) -parallel 4 $(TESTFLAGS)
 
-.PHONY: help build dist image demo demo-proxy test test-unit test-model test-server test-fission fission-bundle fission-bundle-stock fission-load test-ops test-node test-fission-node test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress bin/image
+.PHONY: help build dist image demo demo-proxy test test-slow test-unit test-model test-server test-fission fission-bundle fission-bundle-stock fission-load test-ops test-node test-fission-node test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress bin/image
 
 help:
 	@echo 'make build          build bin/tenantry'
@@ -39,6 +40,7 @@ help:
 	@echo 'make demo           run the daemon on a throwaway local cluster (TENANTS=500, DURATION=10s, STAY=1)'
 	@echo 'make demo-proxy     confine kubectl to the tenants on such a cluster; needs kubectl'
 	@echo 'make test           run the unit and integration tests (PACKAGES=./..., TESTFLAGS=-v)'
+	@echo 'make test-slow      run those that need a control plane of their own, hundreds of tenants or a long wait'
 	@echo 'make test-unit      test only the packages that need no API server'
 	@echo "make test-model     run provisioning's model at length (TESTFLAGS=-rapid.seed=0 for new orders of events)"
 	@echo 'make test-server    test only the packages whose results depend on the Kubernetes version'
@@ -85,16 +87,20 @@ demo-proxy:
 
 test: cluster-binaries bin/progress
 	@$(if $(RACE),:,echo 'No C compiler, or cgo is off: testing without the race detector.')
-	$(RUN_TESTS) $(PACKAGES)
+	@echo 'Left to "make test-slow": the tests named TestSlow...'
+	$(RUN_TESTS) -skip '^TestSlow' $(PACKAGES)
+
+test-slow: cluster-binaries bin/progress
+	packages=$$(.ci/packages slow $(PACKAGES)) && $(RUN_TESTS) -run '^TestSlow' $$packages
 
 # There is no Kubernetes "none", so a test that starts a server after all fails.
 test-unit: bin/progress
 	@echo 'Left to "make test", since they can start a server:' $$(.ci/packages server $(PACKAGES))
-	packages=$$(.ci/packages unit $(PACKAGES)) && TENANTRY_KUBE_VERSION=none $(RUN_TESTS) $$packages
+	packages=$$(.ci/packages unit $(PACKAGES)) && TENANTRY_KUBE_VERSION=none $(RUN_TESTS) -skip '^TestSlow' $$packages
 
 # For the second Kubernetes version. "make test" has looked for races in the same code.
 test-server: cluster-binaries bin/progress
-	packages=$$(.ci/packages versioned $(PACKAGES)) && CGO_ENABLED=0 bin/progress $(TEST) $(TESTFLAGS) $$packages
+	packages=$$(.ci/packages versioned $(PACKAGES)) && CGO_ENABLED=0 bin/progress $(TEST) -parallel 4 $(TESTFLAGS) $$packages
 
 # The race detector would make this ten times slower, so "make test" runs a small part of it.
 test-model:

@@ -194,7 +194,7 @@ func TestTenantsConvergeWhileAFifthOfRequestsFail(t *testing.T) {
 	})
 }
 
-func TestAServerRestartChangesNoPhaseAndLosesNothing(t *testing.T) {
+func TestSlowAServerRestartChangesNoPhaseAndLosesNothing(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, clustertest.Own(t), readNamespaces, readConfigMaps).manage(tenantry.Options{MaxLoads: 4})
 	tenants, j := f.tenants.Create(t, 20), &journal{}

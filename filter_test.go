@@ -21,7 +21,7 @@ import (
 )
 
 // On a version without the gate, this shows that nothing changes.
-func TestTheServersFilterLeavesNoGapOrRepeatAtAJoin(t *testing.T) {
+func TestSlowTheServersFilterLeavesNoGapOrRepeatAtAJoin(t *testing.T) {
 	t.Parallel()
 	env := clustertest.OwnWith(t, localcluster.Options{Sharding: true})
 	env.Tenants(t).CreateOthers(t, 40)

@@ -165,7 +165,7 @@ func TestABlockedSubscriberHoldsOnlyItsOwnTenantAndIsNamed(t *testing.T) {
 	assert.Contains(t, j.of(tenants[1]), "blocker remove Shutdown")
 }
 
-func TestFlippingALabelUnderWritesAlternatesAddsAndRemoves(t *testing.T) {
+func TestSlowFlippingALabelUnderWritesAlternatesAddsAndRemoves(t *testing.T) {
 	f := setUp(t, tenantry.Options{}, readConfigMaps)
 	tenant, j := f.tenants.Create(t, 1)[0], &journal{}
 	f.subscribe(j, tenantry.Subscriber{Name: "s", BeforeCaches: true})
@@ -208,7 +208,7 @@ func ownGoroutines() (n int) {
 }
 
 // It counts the process's goroutines, so it is not parallel.
-func TestAThousandJoinsAndLeavesLeaveNothingBehind(t *testing.T) {
+func TestSlowAThousandJoinsAndLeavesLeaveNothingBehind(t *testing.T) {
 	env := clustertest.Shared(t)
 	leaktest.Check(t)
 	f := newFixture(t, env, readNamespaces, readConfigMaps, readSecrets).manage(tenantry.Options{})

@@ -19,7 +19,7 @@ import (
 	"github.com/tenantry/tenantry/internal/testing/clustertest"
 )
 
-func TestAListThatOutlastsTheServersTimeoutIsReadInPages(t *testing.T) {
+func TestSlowAListThatOutlastsTheServersTimeoutIsReadInPages(t *testing.T) {
 	t.Parallel()
 	const objects, timeout = 40, 3 * time.Second
 	env := clustertest.OwnWith(t, localcluster.Options{RequestTimeout: timeout})

@@ -13,7 +13,7 @@ import (
 	"github.com/tenantry/tenantry/internal/testing/faults"
 )
 
-func TestWatchesResumeAfterACutAndNoticeARestoredEtcd(t *testing.T) {
+func TestSlowWatchesResumeAfterACutAndNoticeARestoredEtcd(t *testing.T) {
 	t.Parallel()
 	env := clustertest.Own(t)
 	f := newFixture(t, env, readNamespaces, clustertest.Rule("", "configmaps", "list", "watch")).manage(tenantry.Options{})

@@ -114,7 +114,7 @@ func TestAFrozenServerIsLeftBeforeALeaseIsLost(t *testing.T) {
 	}
 }
 
-func TestEtcdIsRestoredBehindASilentConnection(t *testing.T) {
+func TestSlowEtcdIsRestoredBehindASilentConnection(t *testing.T) {
 	t.Parallel()
 	env, front := clustertest.Own(t), &balancer{}
 	f := newFixture(t, env, readNamespaces, readConfigMaps)

@@ -82,14 +82,14 @@ func TestDemoEndsByItselfWithASummary(t *testing.T) {
 	assert.True(t, nothingLeftIn(t, temp))
 }
 
-func TestDemoStaysUntilCtrlCAndLeavesNothing(t *testing.T) {
+func TestSlowDemoStaysUntilCtrlCAndLeavesNothing(t *testing.T) {
 	cmd, temp := demoCommand(t, "--duration", "0s", "--stay")
 	out := signalDemo(t, cmd, temp, "until Ctrl-C", syscall.SIGINT)
 	assert.Zero(t, cmd.ProcessState.ExitCode(), out)
 	assert.True(t, nothingLeftIn(t, temp))
 }
 
-func TestKilledDemoLeavesNothing(t *testing.T) {
+func TestSlowKilledDemoLeavesNothing(t *testing.T) {
 	cmd, temp := demoCommand(t, "--duration", "2m")
 	signalDemo(t, cmd, temp, "Taking labels off", syscall.SIGKILL)
 	clustertest.Eventually(t, "the demo's processes and files are gone", func() bool { return nothingLeftIn(t, temp) })

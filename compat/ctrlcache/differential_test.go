@@ -233,7 +233,7 @@ func (s *script) replacing(kill bool) func(string) {
 	}
 }
 
-func TestThreeReplicasLeaveTheClusterAsTheStockCacheDoes(t *testing.T) {
+func TestSlowThreeReplicasLeaveTheClusterAsTheStockCacheDoes(t *testing.T) {
 	t.Parallel()
 	s := &script{
 		T: t, random: rand.New(rand.NewPCG(*operatorSeed, 0)), worlds: []*world{newWorld(t, true), newWorld(t, false)},

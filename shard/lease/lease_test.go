@@ -213,7 +213,7 @@ func TestAnotherNumberOfShardsWaitsUntilAllAreFree(t *testing.T) {
 	f.awaitShares([]*replica{more}, 5)
 }
 
-func TestAnOutageStopsTheWorkAndItResumes(t *testing.T) {
+func TestSlowAnOutageStopsTheWorkAndItResumes(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, clustertest.Own(t), short)
 	a, b := f.run(f.prepare("a", tenantry.Options{Conditions: true})), f.run(f.prepare("b", tenantry.Options{Conditions: true}))

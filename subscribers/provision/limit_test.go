@@ -50,7 +50,7 @@ func TestAWebhookThatHangsDoesNotTakeEverySeatAtTheServer(t *testing.T) {
 	assert.False(t, timedOut.Load(), "the repair waited for no other tenant's time limit")
 }
 
-func TestAServerThatStallsGetsNoRequestTwice(t *testing.T) {
+func TestSlowAServerThatStallsGetsNoRequestTwice(t *testing.T) {
 	t.Parallel()
 	env := clustertest.Own(t)
 	const stall = 2 * time.Second

@@ -96,7 +96,7 @@ func TestProcessThatNeverGetsReadyChangesNothingForTheOthers(t *testing.T) {
 	assert.Empty(t, healthy.logLines(contested))
 }
 
-func TestOutageIsNotTakenForTheOtherProcessesSilence(t *testing.T) {
+func TestSlowOutageIsNotTakenForTheOtherProcessesSilence(t *testing.T) {
 	in := newInstall(t)
 	ns := in.tenants.Create(t, 1)[0]
 	var away atomic.Bool

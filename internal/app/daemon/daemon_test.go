@@ -80,7 +80,7 @@ func stateOf(t *testing.T, env *clustertest.Env) state {
 }
 
 // The sample names its namespaces, so it gets a cluster of its own.
-func TestSampleConfigServes500Tenants(t *testing.T) {
+func TestSlowSampleConfigServes500Tenants(t *testing.T) {
 	env := clustertest.Own(t)
 	c, err := config.Load("../../../examples/tenantry.yaml")
 	require.NoError(t, err)

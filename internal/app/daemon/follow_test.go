@@ -173,7 +173,7 @@ func liveHeap() uint64 {
 }
 
 // It counts goroutines, so it runs alone. Most changes come while the one before is still being carried out.
-func TestHundredChangesLeaveGoroutinesAndMemoryFlat(t *testing.T) {
+func TestSlowHundredChangesLeaveGoroutinesAndMemoryFlat(t *testing.T) {
 	in := newInstall(t, clustertest.Shared(t), false)
 	tenants := in.tenants.Create(t, 3)
 	in.start(in.text(0))
@@ -297,7 +297,7 @@ func TestNewKindWaitsForTheRightsThatFollowIt(t *testing.T) {
 	assert.Empty(t, in.requests.Requests(apirecord.Status(http.StatusForbidden)))
 }
 
-func TestStoredChangeReaches500TenantsOverTwoReplicas(t *testing.T) {
+func TestSlowStoredChangeReaches500TenantsOverTwoReplicas(t *testing.T) {
 	t.Parallel()
 	in := newInstall(t, clustertest.Shared(t), false)
 	tenants := in.tenants.Create(t, 500)

@@ -79,7 +79,7 @@ func TestAnUpgradedStreamIsPassedOnUntilItsTenantLeaves(t *testing.T) {
 	}
 }
 
-func TestASlowClientIsCutOffAndHoldsUpNobody(t *testing.T) {
+func TestSlowASlowClientIsCutOffAndHoldsUpNobody(t *testing.T) {
 	f := newFixture(t).unobserved()
 	f.options.Listen = "127.0.0.1:0"
 	tenant := f.tenant("a")

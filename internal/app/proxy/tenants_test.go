@@ -181,7 +181,7 @@ func TestAStockInformerMissesAndRepeatsNothing(t *testing.T) {
 	assert.Zero(t, f.requests.Count(apirecord.Request.IsLoad, apirecord.Namespace(tenant)), "a client's restart costs the server no LIST")
 }
 
-func TestAWatchGoesOnThroughARestartOfTheServer(t *testing.T) {
+func TestSlowAWatchGoesOnThroughARestartOfTheServer(t *testing.T) {
 	t.Parallel()
 	f := fixtureOn(t, clustertest.Own(t)).unobserved()
 	tenant := f.tenant("a")

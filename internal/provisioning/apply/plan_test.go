@@ -37,7 +37,7 @@ func (w *world) find(tenant, kind string) address {
 }
 
 // Chance finds a given edit of a given manifest too seldom, so each is also tried once.
-func TestEveryEditOfEveryManifestSettles(t *testing.T) {
+func TestSlowEveryEditOfEveryManifestSettles(t *testing.T) {
 	t.Parallel()
 	for kind, slot := range slots {
 		t.Run(kind, func(t *testing.T) {

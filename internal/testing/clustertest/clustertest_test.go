@@ -85,7 +85,7 @@ func TestInstalledCRDIsServed(t *testing.T) {
 	require.NoError(t, err)
 }
 
-func TestDataSurvivesARestartOfTheAPIServer(t *testing.T) {
+func TestSlowDataSurvivesARestartOfTheAPIServer(t *testing.T) {
 	t.Parallel()
 	env := clustertest.Own(t)
 	name := env.Tenants(t).Create(t, 1)[0]
