@@ -58,8 +58,11 @@ func (s *proxyScenario) run(ctx context.Context, a *arena) error {
 	if err != nil {
 		return err
 	}
-	const lists = `tenantry_api_requests_total{code="200",verb="list"}`
-	before, err := s.scrape(ctx, lists, "go_memstats_heap_alloc_bytes", "go_memstats_stack_inuse_bytes")
+	heap, stacks, err := s.memory(ctx)
+	if err != nil {
+		return err
+	}
+	before, err := s.lists(ctx)
 	if err != nil {
 		return err
 	}
@@ -68,7 +71,7 @@ func (s *proxyScenario) run(ctx context.Context, a *arena) error {
 			return err
 		}
 	}
-	after, err := s.scrape(ctx, lists)
+	after, err := s.lists(ctx)
 	if err != nil {
 		return err
 	}
@@ -76,13 +79,13 @@ func (s *proxyScenario) run(ctx context.Context, a *arena) error {
 	if err != nil {
 		return err
 	}
-	own := before[1] + before[2]
+	own := heap + stacks
 	var results report.Results[[2]float64]
 	results.Add("the program on the server", [2]float64{direct, p99[0]})
 	results.Add("the program through the proxy", [2]float64{through, p99[1]})
 	results.Add("the proxy", [2]float64{own, math.NaN()})
 	a.describe()
-	a.sheet.Describe("Of the proxy's live memory, %.1f MiB is stacks", before[2]/(1<<20))
+	a.sheet.Describe("Of the proxy's live memory, %.1f MiB is stacks", stacks/(1<<20))
 	results.Print(&a.sheet,
 		report.Column[[2]float64]{Title: "Live MiB", Digits: 1, Of: func(f [2]float64) float64 { return f[0] / (1 << 20) }},
 		report.Column[[2]float64]{Title: "Write to event,\np99 ms", Digits: 2, Of: func(f [2]float64) float64 { return f[1] }})
@@ -90,7 +93,7 @@ func (s *proxyScenario) run(ctx context.Context, a *arena) error {
 		{Name: "live memory of both processes, against the program on the server", Value: (through + own) / direct, Max: 0.25, Cost: true},
 		{Name: "live memory of the proxy, against the program with the tenants' objects", Value: own / through, Max: 0.25, Cost: true},
 		{Name: "milliseconds added to an event's p99", Value: p99[1] - p99[0], Max: 2, Cost: true},
-		{Name: "LISTs that two restarts of the program send the server", Value: after[0] - before[0]},
+		{Name: "LISTs that two restarts of the program send the server", Value: after - before},
 	})
 }
 
@@ -121,29 +124,46 @@ func (s *proxyScenario) start(ctx context.Context, a *arena) error {
 	return process.Await(ctx, a.timeout, func(ctx context.Context) error { return askReadyz(ctx, s.metrics) })
 }
 
-// scrape reads some of the proxy's series, after two collections.
-func (s *proxyScenario) scrape(ctx context.Context, series ...string) ([]float64, error) {
-	collect := "http://" + s.admin + "/debug/pprof/heap?gc=1"
-	var page []byte
-	for _, url := range []string{collect, collect, "http://" + s.metrics + "/metrics"} {
-		request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, http.NoBody)
-		if err != nil {
-			return nil, err
-		}
-		response, err := http.DefaultClient.Do(request)
-		if err != nil {
-			return nil, err
-		}
-		page, err = io.ReadAll(response.Body)
-		if err = errors.Join(err, response.Body.Close()); err != nil {
-			return nil, err
-		}
+// memory is measured as a contender's is, straight after two collections.
+func (s *proxyScenario) memory(ctx context.Context) (heap, stacks float64, err error) {
+	url := "http://" + s.admin + "/debug/pprof/heap?gc=1&debug=1"
+	if _, err := scrape(ctx, url); err != nil {
+		return 0, 0, err
 	}
-	values := make([]float64, len(series))
-	for i, name := range series {
-		_, rest, _ := strings.Cut(string(page), "\n"+name+" ")
+	values, err := scrape(ctx, url, "# HeapAlloc =", "# Stack =")
+	if err != nil {
+		return 0, 0, err
+	}
+	return values[0], values[1], nil
+}
+
+func (s *proxyScenario) lists(ctx context.Context) (float64, error) {
+	values, err := scrape(ctx, "http://"+s.metrics+"/metrics", `tenantry_api_requests_total{code="200",verb="list"}`)
+	if err != nil {
+		return 0, err
+	}
+	return values[0], nil
+}
+
+// scrape reads the numbers with which some lines of a page go on.
+func scrape(ctx context.Context, url string, lines ...string) ([]float64, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, http.NoBody)
+	if err != nil {
+		return nil, err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	page, err := io.ReadAll(response.Body)
+	if err = errors.Join(err, response.Body.Close()); err != nil {
+		return nil, err
+	}
+	values := make([]float64, len(lines))
+	for i, start := range lines {
+		_, rest, _ := strings.Cut(string(page), "\n"+start+" ")
 		if _, err := fmt.Sscan(rest, &values[i]); err != nil {
-			return nil, fmt.Errorf("the proxy has no series %s: %w", name, err)
+			return nil, fmt.Errorf("%s has no line %s: %w", url, start, err)
 		}
 	}
 	return values, nil

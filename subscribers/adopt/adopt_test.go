@@ -124,7 +124,7 @@ func TestACallbackErrorDiscardsNothing(t *testing.T) {
 	assert.Equal(t, map[string]string{"keep": old, "drop": old}, s.stamps(s.tenant))
 }
 
-func TestSlowCallbacksGoOnWhereTheTimeoutStoppedThem(t *testing.T) {
+func TestLongCallbacksGoOnWhereTheTimeoutStoppedThem(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.put(s.tenant, old, "drop", "keep-1", "keep-2")

@@ -33,7 +33,7 @@ func TestRequestsThatHangLeaveRoomForMoreUrgentOnes(t *testing.T) {
 	})
 }
 
-func TestSlowAnswersFailNobodyWhoWaits(t *testing.T) {
+func TestLateAnswersFailNobodyWhoWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, errs := NewLimit(), make(chan error)
 		time.Sleep(time.Hour)

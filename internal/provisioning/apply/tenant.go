@@ -136,7 +136,12 @@ func (e *Engine) settle(ctx context.Context, j job, w *writer) (*run, error) {
 	if err := e.record.await(ctx); err != nil {
 		return nil, err
 	}
-	in, blind := j.in, e.prepare(ctx, &j)
+	in := j.in
+	blind, release, err := e.prepareWithRoom(ctx, &j, w)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	if e.record.waits() { // it is as good as ready once it has a shard, or has seen all that it must
 		if len(blind) > 0 && e.host.Options().Coordination == nil {
 			return nil, joinProblems(blind)
@@ -171,11 +176,6 @@ func (e *Engine) settle(ctx context.Context, j job, w *writer) (*run, error) {
 	if in.Joining = len(in.Have) == 0; in.Joining {
 		w.urgency = pace.Joining
 	}
-	release, err := e.makeRoom(ctx, in, w)
-	if err != nil {
-		return nil, err
-	}
-	defer release()
 	e.retry(ctx, r, w, &j.troubles)
 	if v, unspent := r.verdict, len(r.credit); unspent > 0 && v.Approved+v.Counted > 0 {
 		_ = e.record.change(ctx, func(d *draft) { d.Refund(in.Tenant, v, unspent) }) // if it fails, fewer deletes are allowed
@@ -190,19 +190,24 @@ func (e *Engine) settle(ctx context.Context, j job, w *writer) (*run, error) {
 	return r, nil
 }
 
-// makeRoom bounds the bytes of the objects that are being worked on, each of which is in memory several times over.
+// prepareWithRoom bounds the bytes of the objects that are being worked on, each of which is in memory several times over.
 // A call whose request is slow gives its room to others, as it does its worker.
-func (e *Engine) makeRoom(ctx context.Context, in *plan.Input, w *writer) (release func(), err error) {
+func (e *Engine) prepareWithRoom(ctx context.Context, j *job, w *writer) (blind []plan.Problem, release func(), err error) {
+	blind = e.prepare(ctx, j)
 	var size int64
-	for _, want := range in.Want {
+	for _, want := range j.in.Want {
 		size = min(size+int64(want.Size), roomBytes/2)
 	}
-	if err := e.room.Acquire(ctx, size); err != nil {
-		return nil, err
+	if fits := e.room.TryAcquire(size); !fits {
+		j.in.Want, j.in.Have, j.in.Known = nil, nil, nil // or every worker that waits would keep a tenant's objects
+		if err := e.room.Acquire(ctx, size); err != nil {
+			return nil, nil, err
+		}
+		blind = e.prepare(ctx, j)
 	}
 	release, yield := sync.OnceFunc(func() { e.room.Release(size) }), w.yield
 	w.yield = func() { release(); yield() }
-	return release, nil
+	return blind, release, nil
 }
 
 // retry settles with one trouble tried again, at most. Only if that one has ended are the others.
