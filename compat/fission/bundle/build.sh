@@ -3,6 +3,9 @@
 #
 #   build.sh OUTPUT          on Tenantry
 #   build.sh OUTPUT stock    with only the patch that lets it compile, for comparison
+#
+# patches/2-tenancy.patch makes each manager and controller through tenancy/, and adds the executor's hooks.
+# To change a patch, apply the ones before it to a copy of Fission under git, commit, edit, and save "git diff -U1".
 set -euo pipefail
 
 output=${1:?usage: build.sh OUTPUT [stock]}

@@ -2,6 +2,12 @@
 // a resource, runs them, and loads the tenants that join late. It hands objects to a
 // [Store] still encoded, and knows nothing of their type or of who reads them.
 //
+// A tenant that joins a running cluster-wide watch gets a LIST of its own, a backfill, and
+// its events are set aside meanwhile. Those newer than the LIST are then applied on top, and
+// older ones that arrive later are ignored. A relist supersedes the backfills in flight, and
+// a burst of joiners shares one cluster-wide LIST. If an API's resourceVersions are not
+// numbers they cannot be compared, so a join causes a relist.
+//
 // It has one lock, the source's, which is the first in the order source, handlers,
 // partition, shard. That lock is taken when a tenant joins or leaves, when a load begins or
 // ends, and when a watch's health changes: never for an event or a read.

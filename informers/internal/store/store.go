@@ -2,6 +2,11 @@
 // hands over, keeps it in a bucket for each tenant, and decodes what is read. It passes
 // each change to an [OnChange], and knows nothing of handlers.
 //
+// A decoded object hangs on its item while it is in use, so a repeated read takes no further
+// lock. An event stays decoded only while another handler has yet to see it, so a load leaves
+// nothing behind. A change only marks a name for the indexes, and the next lookup runs their
+// functions: on the watch's goroutine, slow ones would make the server drop the watch.
+//
 // A store has a lock for each shard's partition, third in the order source, handlers,
 // partition, shard. It is the only one that an event or a Get takes. Under it a bucket
 // reports its health, which takes the shard's lock. A [Reader] has a lock of its own,
