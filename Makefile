@@ -31,7 +31,7 @@ TEST = $(GO) test -vet=off -timeout 20m
 # Many tests wait, so more run at once than there may be cores.
 RUN_TESTS = CGO_ENABLED=$(if $(RACE),1,0) GORACE=atexit_sleep_ms=0 bin/progress $(TEST) $(RACE) -parallel 4 $(TESTFLAGS)
 
-.PHONY: help build dist image demo demo-proxy test test-slow test-unit test-model test-server test-fission fission-bundle fission-bundle-stock fission-load test-ops test-node test-fission-node test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress bin/image
+.PHONY: help build dist image demo demo-proxy test test-slow test-unit test-model test-server test-fission fission-bundle fission-bundle-stock fission-load test-ops test-node test-fission-node test-tutorials test-upgrade compat smoke vet lint cluster-binaries bin/progress bin/image bin/loadtest
 
 help:
 	@echo 'make build          build bin/tenantry'
@@ -50,7 +50,7 @@ help:
 	@echo 'make fission-load   compare that bundle with two stock modes (LOADFLAGS="-tenants 500 -churn 0")'
 	@echo 'make test-ops       test the chart, image, dashboards, alerts and status page; see docs/design/contributing.md for its programs'
 	@echo 'make test-node      test the chart and the image in real Pods, in a QEMU guest; needs root on Debian, and micromamba'
-	@echo "make test-tutorials run the tutorials' commands; needs kubectl"
+	@echo "make test-tutorials run the tutorials, and check every other command in the docs; needs kubectl and helm"
 	@echo "make test-upgrade   hand a cluster from each release's daemon to this one; needs helm"
 	@echo "make compat         check that the current release's API, commands, flags, config keys, routes and metrics still exist"
 	@echo 'make smoke          run every benchmark and load scenario once at a small size, judging all but the costs'
@@ -146,8 +146,12 @@ test-fission-node: fission-bundle cluster-binaries
 		CGO_ENABLED=0 $(TEST) -tags ops -count=1 -timeout 30m -exec 'unshare --net' -v ./nodetest -run TestFission $(TESTFLAGS)
 
 # The tutorials need kubectl, and so have a build tag.
-test-tutorials: build cluster-binaries
+test-tutorials: build bin/loadtest cluster-binaries
 	CGO_ENABLED=0 $(TEST) -tags ops -count=1 ./docs $(TESTFLAGS)
+	cd deploy && CGO_ENABLED=0 $(TEST) -count=1 ./docstest $(TESTFLAGS)
+
+bin/loadtest:
+	CGO_ENABLED=0 $(GO) build -o $@ ./cmd/loadtest
 
 AGAINST_RELEASES = released=$$(GO='$(GO)' .ci/released $(1)) && cd deploy && TENANTRY_RELEASED=$$released CGO_ENABLED=0 $(TEST) -count=1 ./releasetest
 
@@ -188,9 +192,8 @@ UNJUDGED := --judge-costs=false --out results/smoke
 DRILL := --tenants 40 --pods 2 --lease 5s --drain 2s $(UNJUDGED)
 
 # The last three hold short Leases, and so run alone.
-smoke: build
+smoke: build bin/loadtest
 	CGO_ENABLED=0 $(TEST) -run '^$$' -bench . -benchtime 1x -short ./bench
-	CGO_ENABLED=0 $(GO) build -o bin/loadtest ./cmd/loadtest
 	$(MAKE) --jobs=3 $(if $(filter output-sync,$(.FEATURES)),--output-sync) $(SMOKE:%=smoke-%)
 	bin/loadtest operator --tenants 40 --flood 400 --window 1s --lease 5s $(UNJUDGED)
 	bin/loadtest replicas $(DRILL)

@@ -158,7 +158,7 @@ func (c *conn) handle(frame http2.Frame) (err error) {
 	case *http2.RSTStreamFrame:
 		c.update(f.StreamID, func(b *Body) { b.err = cmp.Or[error](b.err, http2.StreamError{StreamID: f.StreamID, Code: f.ErrCode}) })
 	case *http2.GoAwayFrame: // the streams that it has accepted go on
-		c.end(f.LastStreamID, http2.GoAwayError{LastStreamID: f.LastStreamID, ErrCode: f.ErrCode})
+		c.end(f.LastStreamID, fmt.Errorf("the server is closing the connection: %v", f.ErrCode))
 	case *http2.PingFrame:
 		if !f.IsAck() {
 			c.write(func() error { return c.framer.WritePing(true, f.Data) })

@@ -216,9 +216,10 @@ func TestABreakIsNeverTakenForTheEnd(t *testing.T) {
 func TestAfterAGoAwayOpenStreamsGoOnAndNewOnesGetAnotherConnection(t *testing.T) {
 	texts := make(chan string)
 	f := serve(t, true, func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/leave" {
+		switch r.URL.Path {
+		case "/leave":
 			w.Header().Set("Connection", "close") // as the API server does for --goaway-chance
-		} else if r.URL.Path == "/watch" {
+		case "/watch":
 			silent(texts, nil)(w, r)
 		}
 	})

@@ -65,7 +65,7 @@ type Lesson struct {
 	Missed  bool     // it was ours, and somebody has deleted it
 	Refused bool     // the server's validation has refused a write
 	Primed  bool     // it has had an empty apply
-	Post    bool     // the server refuses to create it by an apply
+	Post    bool     // the server refuses to create it by an apply, as Calico's does
 
 	// These hold for one version of the object.
 	Displaced []Edit   // cannot stand beside our fields
