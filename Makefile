@@ -182,7 +182,8 @@ smoke.noisy := --tenants 20 --burst 40 --updates 400
 smoke.kill := --tenants 20 --others 10 --kills 5 --daemon bin/tenantry
 smoke.onboard := --tenants 20 --concurrency 8
 smoke.memory := --tenants 10
-smoke.operator-memory := --tenants 20 --rest 0s
+# Enough for a tenant in each shard, since it waits until each replica has some.
+smoke.operator-memory := --tenants 60 --rest 0s
 smoke.daemon-memory := --tenants 5 --daemon bin/tenantry
 smoke.proxy := --tenants 5 --others 10 --events 20 --daemon bin/tenantry
 smoke.longlist := --tenants 5

@@ -68,9 +68,17 @@ func fullestReplica(ctx context.Context, a *arena, name contender.Name, rest tim
 		}
 		defer processes[i].Kill()
 	}
-	err = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) { return haveDoneTheirShares(ctx, a, processes) })
+	var shares []share
+	err = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
+		latest, err := sharesOf(ctx, processes)
+		if err != nil {
+			return false, err
+		}
+		shares = latest
+		return a.areDone(shares), nil
+	})
 	if err != nil {
-		return fullest, fmt.Errorf("while waiting until every object is reconciled: %w", err)
+		return fullest, fmt.Errorf("while waiting until each replica has tenants and has reconciled their objects, at %+v: %w", shares, err)
 	}
 	dispatch.Sleep(ctx, rest)
 	for _, p := range processes {
@@ -85,14 +93,27 @@ func fullestReplica(ctx context.Context, a *arena, name contender.Name, rest tim
 	return fullest, nil
 }
 
-func haveDoneTheirShares(ctx context.Context, a *arena, processes []*contender.Process) (bool, error) {
-	served, reconciled := 0, 0
+// A share is what one process serves, and how much it has done.
+type share struct{ tenants, reconciles int }
+
+func sharesOf(ctx context.Context, processes []*contender.Process) (shares []share, err error) {
 	for _, p := range processes {
 		status, err := p.Status(ctx)
-		if err != nil || len(processes) > 1 && (len(status.Tenants) == 0 || status.Seen < len(status.Tenants)*a.load.Objects) {
-			return false, err
+		if err != nil {
+			return nil, err
 		}
-		served, reconciled = served+len(status.Tenants), reconciled+status.Seen
+		shares = append(shares, share{len(status.Tenants), status.Seen})
 	}
-	return reconciled >= a.fixture.Tenants.Objects.Count && (len(processes) == 1 || served == a.load.Tenants), nil
+	return shares, nil
+}
+
+func (a *arena) areDone(shares []share) bool {
+	var all share
+	for _, s := range shares {
+		if len(shares) > 1 && (s.tenants == 0 || s.reconciles < s.tenants*a.load.Objects) {
+			return false
+		}
+		all = share{all.tenants + s.tenants, all.reconciles + s.reconciles}
+	}
+	return all.reconciles >= a.fixture.Tenants.Objects.Count && (len(shares) == 1 || all.tenants == a.load.Tenants)
 }
