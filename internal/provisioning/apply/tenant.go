@@ -181,7 +181,7 @@ func (e *Engine) settle(ctx context.Context, j job, w *writer) (*run, error) {
 		_ = e.record.change(ctx, func(d *draft) { d.Refund(in.Tenant, v, unspent) }) // if it fails, fewer deletes are allowed
 	}
 	for _, want := range r.Settled {
-		e.Inventory.Kind(want.Key).Learn(in.Have[want.Key].Settled(want.Fingerprint))
+		e.Inventory.Kind(want.Key).Settle(in.Have[want.Key], want.Fingerprint)
 	}
 	j.remember(in)
 	e.report(ctx, j.tenant, r.done)

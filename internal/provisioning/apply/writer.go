@@ -119,6 +119,9 @@ func (w *writer) read(ctx context.Context, key plan.Key) (*plan.Live, error) {
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("cannot read %s: %w", key, err)
 	}
+	if k := w.inventory.Kind(key); k != nil && live != nil && live.Ours && live.Labelled && live.Tenant == w.tenant {
+		k.Learn(live)
+	}
 	return live, nil
 }
 

@@ -100,6 +100,7 @@ func (k *Kind) Event(deleted bool, o *wire.Object) {
 // Load implements feed.Sink.
 func (k *Kind) Load() feed.Load {
 	generation, objects := k.generation.Load(), newStore()
+	k.begin()
 	var packer alike.Packer // a load holds every tenant's objects before any is planned
 	add := func(o *wire.Object) {
 		if live := k.read(o); live != nil {

@@ -16,7 +16,8 @@ import (
 type view struct {
 	lock sync.Mutex // guards all below
 	store
-	version string // that the watch has reached
+	version string   // that the watch has reached
+	missed  []func() // what the LIST that is under way may not show; nil without one
 }
 
 type store struct {
@@ -95,25 +96,54 @@ func (v *view) apply(deleted bool, o *wire.Object, live *plan.Live) (namespaces 
 	return slices.Compact(namespaces)
 }
 
+// begin is called just before a LIST is sent. That shows every earlier answer, unless a restore of etcd has undone it.
+func (v *view) begin() {
+	v.lock.Lock()
+	defer v.lock.Unlock()
+	v.missed = []func(){}
+}
+
 func (v *view) replace(objects store, version string) {
 	v.lock.Lock()
 	defer v.lock.Unlock()
 	v.store, v.version = objects, version
+	for _, change := range v.missed {
+		change()
+	}
+	v.missed = nil
 }
 
-// Learn takes in an object as the server has returned it, unless the watch knows better.
+// runAhead makes a change now, and again to the result of a LIST that is under way.
+func (v *view) runAhead(change func()) {
+	v.lock.Lock()
+	defer v.lock.Unlock()
+	if change(); v.missed != nil {
+		v.missed = append(v.missed, change)
+	}
+}
+
+// Learn takes in an object that the server has just returned, unless the watch knows better.
 func (v *view) Learn(live *plan.Live) {
 	if !live.Ours || !live.Labelled || live.Tenant == "" {
 		v.Forget(live)
 		return
 	}
+	v.runAhead(func() {
+		old := v.sameName(live)
+		same := old != nil && old.ResourceVersion == live.ResourceVersion
+		if same || newer(live.ResourceVersion, v.version) && (old == nil || newer(live.ResourceVersion, old.ResourceVersion)) {
+			delete(v.gone, live.UID)
+			v.put(live)
+		}
+	})
+}
+
+// Settle notes that a version needs nothing, if the view still has it. It may be from before a restore of etcd.
+func (v *view) Settle(live *plan.Live, want plan.Fingerprint) {
 	v.lock.Lock()
 	defer v.lock.Unlock()
-	old := v.sameName(live)
-	same := old != nil && old.ResourceVersion == live.ResourceVersion
-	if same || newer(live.ResourceVersion, v.version) && (old == nil || newer(live.ResourceVersion, old.ResourceVersion)) {
-		delete(v.gone, live.UID)
-		v.put(live)
+	if old := v.sameName(live); old != nil && old.UID == live.UID && old.ResourceVersion == live.ResourceVersion {
+		v.put(live.Settled(want))
 	}
 }
 
@@ -130,23 +160,23 @@ func (v *view) Add(objects []*plan.Live) {
 
 // Forget drops an object that the server no longer has with our label.
 func (v *view) Forget(live *plan.Live) {
-	v.lock.Lock()
-	defer v.lock.Unlock()
-	old := v.sameName(live)
-	if old == nil || old.UID != live.UID || newer(old.ResourceVersion, live.ResourceVersion) && !old.Deleting() {
-		return
-	}
-	v.remove(old)
-	v.gone[live.UID] = true
+	v.runAhead(func() {
+		old := v.sameName(live)
+		if old == nil || old.UID != live.UID || newer(old.ResourceVersion, live.ResourceVersion) && !old.Deleting() {
+			return
+		}
+		v.remove(old)
+		v.gone[live.UID] = true
+	})
 }
 
 // ForgetTenant is for one that another process serves from now on.
 func (v *view) ForgetTenant(tenant string) {
-	v.lock.Lock()
-	defer v.lock.Unlock()
-	for _, live := range v.byTenant[tenant] {
-		v.remove(live)
-	}
+	v.runAhead(func() {
+		for _, live := range v.byTenant[tenant] {
+			v.remove(live)
+		}
+	})
 }
 
 func (v *view) copyInto(have map[plan.Key]*plan.Live, tenant string) {
