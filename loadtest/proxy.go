@@ -14,8 +14,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -44,8 +46,8 @@ func newProxyCommand() *cobra.Command {
 }
 
 func (s *proxyScenario) run(ctx context.Context, a *arena) error {
-	if s.events < 1 || a.load.Objects < 1 {
-		return errors.New("--events and --objects must be 1 or more")
+	if s.events < 1 || a.load.Objects < 1 || a.load.Others < 1 {
+		return errors.New("--events, --objects and --others must be 1 or more")
 	}
 	direct, err := liveBytes(ctx, a, contender.ClusterWideList, a.fixture.Kubeconfig)
 	if err == nil {
@@ -79,6 +81,10 @@ func (s *proxyScenario) run(ctx context.Context, a *arena) error {
 	if err != nil {
 		return err
 	}
+	join, err := s.slowestJoin(ctx, a)
+	if err != nil {
+		return err
+	}
 	own := heap + stacks
 	var results report.Results[[2]float64]
 	results.Add("the program on the server", [2]float64{direct, p99[0]})
@@ -93,6 +99,7 @@ func (s *proxyScenario) run(ctx context.Context, a *arena) error {
 		{Name: "live memory of both processes, against the program on the server", Value: (through + own) / direct, Max: 0.25, Cost: true},
 		{Name: "live memory of the proxy, against the program with the tenants' objects", Value: own / through, Max: 0.25, Cost: true},
 		{Name: "milliseconds added to an event's p99", Value: p99[1] - p99[0], Max: 2, Cost: true},
+		{Name: "seconds from a label to the tenant's Pods, at the slowest", Value: join.Seconds(), Max: 1, Cost: true},
 		{Name: "LISTs that two restarts of the program send the server", Value: after - before},
 	})
 }
@@ -174,24 +181,10 @@ func (s *proxyScenario) delays(ctx context.Context, a *arena) (p99 [2]float64, e
 	ctx, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
 	var arrivals [2]chan time.Time
-	var pods []metav1.ObjectMeta
+	var pods []corev1.Pod
 	for i, kubeconfig := range []string{a.fixture.Kubeconfig, s.kubeconfig} {
-		config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
-		if err != nil {
-			return p99, err
-		}
-		config.ContentType = "application/vnd.kubernetes.protobuf"
-		all := kubernetes.NewForConfigOrDie(config).CoreV1().Pods("")
-		list, err := all.List(ctx, metav1.ListOptions{ResourceVersion: "0"})
-		if err != nil {
-			return p99, err
-		}
-		pods = pods[:0] // the proxy's, in the end
-		for _, pod := range list.Items {
-			pods = append(pods, pod.ObjectMeta)
-		}
-		watcher, err := all.Watch(ctx, metav1.ListOptions{ResourceVersion: list.ResourceVersion})
-		if err != nil {
+		var watcher watch.Interface
+		if pods, watcher, err = watchPods(ctx, kubeconfig); err != nil { // the proxy's Pods, in the end
 			return p99, err
 		}
 		defer watcher.Stop()
@@ -205,7 +198,7 @@ func (s *proxyScenario) delays(ctx context.Context, a *arena) (p99 [2]float64, e
 	}
 	var delays [2][]time.Duration
 	for n := range s.events {
-		pod, began := pods[n*7%len(pods)], time.Now()
+		pod, began := &pods[n*7%len(pods)], time.Now()
 		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"change":"%d"}}}`, n)
 		if _, err := a.fixture.Cluster.Admin().CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
 			return p99, err
@@ -223,4 +216,46 @@ func (s *proxyScenario) delays(ctx context.Context, a *arena) (p99 [2]float64, e
 		p99[i] = delays[i][len(delays[i])*99/100].Seconds() * 1000
 	}
 	return p99, nil
+}
+
+// slowestJoin labels namespaces in turn, and times each until an open watch through the proxy has its first Pod.
+func (s *proxyScenario) slowestJoin(ctx context.Context, a *arena) (slowest time.Duration, err error) {
+	ctx, cancel := context.WithTimeout(ctx, a.timeout)
+	defer cancel()
+	_, watcher, err := watchPods(ctx, s.kubeconfig)
+	if err != nil {
+		return 0, err
+	}
+	defer watcher.Stop()
+	for _, namespace := range a.fixture.Others.Namespaces[:min(a.load.Others, 50)] {
+		began := time.Now()
+		if err := a.fixture.Relabel(ctx, namespace, true); err != nil {
+			return 0, err
+		}
+		for arrived := false; !arrived; {
+			pod, ok := (<-watcher.ResultChan()).Object.(*corev1.Pod)
+			if !ok {
+				return 0, fmt.Errorf("the watch ended before it had a Pod of %s", namespace)
+			}
+			arrived = pod.Namespace == namespace
+		}
+		slowest = max(slowest, time.Since(began))
+	}
+	return slowest, nil
+}
+
+// watchPods lists all Pods, and watches from there.
+func watchPods(ctx context.Context, kubeconfig string) ([]corev1.Pod, watch.Interface, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return nil, nil, err
+	}
+	config.ContentType = "application/vnd.kubernetes.protobuf"
+	all := kubernetes.NewForConfigOrDie(config).CoreV1().Pods("")
+	list, err := all.List(ctx, metav1.ListOptions{ResourceVersion: "0"})
+	if err != nil {
+		return nil, nil, err
+	}
+	watcher, err := all.Watch(ctx, metav1.ListOptions{ResourceVersion: list.ResourceVersion})
+	return list.Items, watcher, err
 }
