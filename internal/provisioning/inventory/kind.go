@@ -86,7 +86,7 @@ func (k *Kind) Event(deleted bool, o *wire.Object) {
 	if len(o.Namespace) > 0 && !k.config.Owns(string(o.Namespace)) {
 		k.feed.Stray() // it was set on this goroutine
 	}
-	if !deleted {
+	if !deleted && !k.has(o) { // the answer to our own write need not be decoded again
 		live = k.read(o)
 	}
 	for _, namespace := range k.apply(deleted, o, live) {

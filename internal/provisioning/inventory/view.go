@@ -72,8 +72,16 @@ func newer(a, b string) bool {
 	return err == nil && order > 0
 }
 
+// has reports whether the view holds this very version.
+func (v *view) has(o *wire.Object) bool {
+	v.lock.Lock()
+	defer v.lock.Unlock()
+	old := v.find(string(o.Namespace), string(o.Name))
+	return old != nil && old.ResourceVersion == string(o.ResourceVersion)
+}
+
 // apply takes in an event of the watch, and returns the namespaces to which it is news.
-// live is nil if the object is deleted, or none of our business.
+// live is nil if the object is deleted, none of our business, or one that the view has.
 func (v *view) apply(deleted bool, o *wire.Object, live *plan.Live) (namespaces []string) {
 	v.lock.Lock()
 	defer v.lock.Unlock()
