@@ -182,7 +182,7 @@ func (f *Feed) connect(ctx context.Context) (s *stream, err error) {
 			}
 		}
 		return f.env.filtered(f.chooseFilter(), func(filter string) (err error) {
-			s, err = f.env.watch(ctx, &f.query, string(f.resourceVersion), filter, f.retry.patience(), f.quiet && !f.bookmarked, f.done != nil)
+			s, err = f.env.watch(ctx, &f.query, string(f.resourceVersion), filter, f.retry.patience(), f.quiet && !f.bookmarked)
 			return err
 		})
 	})
@@ -248,7 +248,7 @@ func (f *Feed) report(h part.Health) {
 // follow passes on events until the watch ends. It returns nil if the watch can
 // be opened again at once, errEnded if it can after a look at the server, and wire.ErrIdle if it is still open.
 func (f *Feed) follow(s *stream) error {
-	err := wire.ReadWatch(s.format, s, s.idle, func(kind watch.EventType, o *wire.Object) {
+	err := wire.ReadWatch(s.format, s, func() bool { return f.done != nil && s.idle() }, func(kind watch.EventType, o *wire.Object) {
 		s.progressed, f.bookmarked = true, f.bookmarked || kind == watch.Bookmark
 		f.resourceVersion = append(f.resourceVersion[:0], o.ResourceVersion...)
 		if f.query.Census {

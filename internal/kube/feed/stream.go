@@ -101,7 +101,7 @@ func (e *Env) gated(ctx context.Context, class resync.Class, load func() error) 
 	return load()
 }
 
-func (e *Env) watch(ctx context.Context, q *Query, resourceVersion, filter string, patience time.Duration, quiet, parks bool) (*stream, error) {
+func (e *Env) watch(ctx context.Context, q *Query, resourceVersion, filter string, patience time.Duration, quiet bool) (*stream, error) {
 	seconds := 300 + rand.IntN(300)
 	lasts := time.Duration(seconds) * time.Second
 	due := time.Now().Add(lasts)
@@ -111,7 +111,7 @@ func (e *Env) watch(ctx context.Context, q *Query, resourceVersion, filter strin
 		"resourceVersion":     {resourceVersion},
 		"timeoutSeconds":      {strconv.Itoa(seconds)},
 	}, filter)
-	request.Idle = parks
+	request.Idle = true
 	s, err := e.open(ctx, request, patience)
 	if err != nil {
 		return nil, q.failed("watch", err)

@@ -19,8 +19,8 @@ type Body struct {
 	owed     uint32         // bytes that were read, and that the server has not been told of
 	response *http.Response // from its arrival until it is handed over
 	data     []byte
-	err      error // comes after data
-	wake     func()
+	err      error  // comes after data
+	wake     func() // must not block
 }
 
 func (b *Body) receive(f *http2.DataFrame) error {
@@ -39,7 +39,7 @@ func (b *Body) ready() bool { return len(b.data) > 0 || b.err != nil || b.respon
 
 func (b *Body) notify() {
 	if b.wake != nil && b.ready() {
-		go b.wake()
+		b.wake()
 		b.wake = nil
 	}
 }
@@ -52,7 +52,9 @@ func (b *Body) Ready() bool {
 }
 
 // OnReady calls wake once, on a new goroutine, as soon as Read would return at once.
-func (b *Body) OnReady(wake func()) {
+func (b *Body) OnReady(wake func()) { b.whenReady(func() { go wake() }) }
+
+func (b *Body) whenReady(wake func()) {
 	b.conn.transport.mu.Lock()
 	defer b.conn.transport.mu.Unlock()
 	b.wake = wake
@@ -62,7 +64,7 @@ func (b *Body) OnReady(wake func()) {
 func (b *Body) await() {
 	if !b.Ready() {
 		woken := make(chan struct{})
-		b.OnReady(func() { close(woken) })
+		b.whenReady(func() { close(woken) })
 		<-woken
 	}
 }

@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	// window is how much of a stream the server may send ahead of its reader. The connection's own never holds it back.
-	window     = 256 << 10
+	// window is how much of a stream the server may send ahead of its reader, as with net/http. The connection's own never holds it back.
+	window     = 4 << 20
 	connWindow = 1 << 30
 	// HTTP/2's defaults, and a bound on the streams of a server that names none.
 	maxFrame    = 16 << 10
@@ -33,6 +33,7 @@ const (
 
 type conn struct {
 	transport *Transport
+	host      string
 	socket    *tls.Conn
 	framer    *http2.Framer
 
@@ -50,7 +51,7 @@ type conn struct {
 
 // greet returns once the server has said how many streams it allows.
 func (t *Transport) greet(socket *tls.Conn) (*conn, error) {
-	if err := socket.Handshake(); err != nil { // the caller closes the socket at its deadline
+	if err := socket.Handshake(); err != nil { // the caller closes the socket if it takes too long
 		return nil, err
 	}
 	if socket.ConnectionState().NegotiatedProtocol != http2.NextProtoTLS {
@@ -76,7 +77,9 @@ func (t *Transport) greet(socket *tls.Conn) (*conn, error) {
 // write ends the connection if it fails, so that every stream hears of it.
 func (c *conn) write(frames func() error) {
 	c.writing.Lock()
-	err := cmp.Or(c.socket.SetWriteDeadline(time.Now().Add(c.transport.deadAfter)), frames())
+	stuck := time.AfterFunc(c.transport.deadAfter, func() { c.fail(errSilent) })
+	err := frames()
+	stuck.Stop()
 	c.writing.Unlock()
 	if err != nil {
 		c.fail(err)
@@ -108,7 +111,7 @@ func (c *conn) writeHeaders(id uint32, req *http.Request) (err error) {
 	field := func(name, value string) { _ = c.encoder.WriteField(hpack.HeaderField{Name: name, Value: value}) } // into memory
 	field(":method", req.Method)
 	field(":scheme", req.URL.Scheme)
-	field(":authority", req.URL.Host)
+	field(":authority", cmp.Or(req.Host, req.URL.Host))
 	field(":path", req.URL.RequestURI())
 	for name, values := range req.Header {
 		for _, value := range values {
@@ -126,11 +129,9 @@ func (c *conn) writeHeaders(id uint32, req *http.Request) (err error) {
 
 // read is the connection's one goroutine.
 func (c *conn) read() {
-	t := c.transport
-	ping := time.AfterFunc(t.pingAfter, func() { c.write(func() error { return c.framer.WritePing(false, [8]byte{}) }) })
-	defer ping.Stop()
-	for received := uint32(0); ; ping.Reset(t.pingAfter) {
-		_ = c.socket.SetReadDeadline(time.Now().Add(t.deadAfter)) // if the socket is closed, the read says so
+	health := watchOver(c)
+	defer health.stop()
+	for received := uint32(0); ; health.hear() {
 		frame, err := c.framer.ReadFrame()
 		if err == nil {
 			err = c.handle(frame)

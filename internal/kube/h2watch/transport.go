@@ -1,5 +1,5 @@
 // Package h2watch carries watches over HTTP/2 with no goroutine for each. With net/http an idle watch
-// needs two, which with their request come to 15 kB, and the proxy has a watch for each tenant and kind.
+// needs two, which with their request come to 15 kB, and each event over 4 kB costs a write to the server.
 // It sends only requests without a body. Frames and header compression are those of x/net.
 package h2watch
 
@@ -19,9 +19,9 @@ import (
 // ErrUnsupported means that a request was not sent, and needs another transport.
 var ErrUnsupported = errors.New("no direct HTTP/2 connection to the server")
 
-// A Transport keeps connections to one server, each for as long as it has a stream.
+// A Transport keeps each connection for as long as it has a stream.
 type Transport struct {
-	// A connection gets a ping after pingAfter of silence, and is closed after deadAfter.
+	// A connection gets a ping after pingAfter of silence, and is closed after deadAfter. That also bounds a handshake and a write.
 	pingAfter, deadAfter time.Duration
 	dialing              chan struct{} // held by the one request that dials
 	readers              sync.WaitGroup
@@ -47,7 +47,7 @@ func (t *Transport) Send(req *http.Request, like *http.Transport) (*http.Respons
 			return nil, ErrUnsupported
 		}
 	}
-	c, err := t.reserve()
+	c, err := t.reserve(req.URL.Host)
 	if c == nil && err == nil {
 		c, err = t.connect(req, like)
 	}
@@ -58,14 +58,14 @@ func (t *Transport) Send(req *http.Request, like *http.Transport) (*http.Respons
 }
 
 // reserve books a stream, or returns nil if all connections are full.
-func (t *Transport) reserve() (*conn, error) {
+func (t *Transport) reserve(host string) (*conn, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.unsupported {
 		return nil, ErrUnsupported
 	}
 	for _, c := range t.conns {
-		if c.booked < c.limit && !c.draining {
+		if c.host == host && c.booked < c.limit && !c.draining {
 			c.booked++
 			return c, nil
 		}
@@ -81,7 +81,7 @@ func (t *Transport) connect(req *http.Request, like *http.Transport) (*conn, err
 	case <-req.Context().Done():
 		return nil, context.Cause(req.Context())
 	}
-	if c, err := t.reserve(); c != nil || err != nil {
+	if c, err := t.reserve(req.URL.Host); c != nil || err != nil {
 		return c, err
 	}
 	c, err := t.dial(req, like)
@@ -94,14 +94,12 @@ func (t *Transport) connect(req *http.Request, like *http.Transport) (*conn, err
 	if t.closed {
 		return nil, errors.Join(net.ErrClosed, c.socket.NetConn().Close())
 	}
-	c.booked, t.conns = 1, append(t.conns, c)
+	c.host, c.booked, t.conns = req.URL.Host, 1, append(t.conns, c)
 	t.readers.Go(c.read)
 	return c, nil
 }
 
 func (t *Transport) dial(req *http.Request, like *http.Transport) (*conn, error) {
-	ctx, cancel := context.WithTimeout(req.Context(), t.deadAfter)
-	defer cancel()
 	address, config := req.URL.Host, like.TLSClientConfig.Clone()
 	if req.URL.Port() == "" {
 		address = net.JoinHostPort(req.URL.Hostname(), "443")
@@ -109,10 +107,12 @@ func (t *Transport) dial(req *http.Request, like *http.Transport) (*conn, error)
 	if config.ServerName == "" {
 		config.ServerName = req.URL.Hostname()
 	}
-	plain, err := like.DialContext(ctx, "tcp", address)
+	plain, err := like.DialContext(req.Context(), "tcp", address) // which may wait long for a name server
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(req.Context(), t.deadAfter)
+	defer cancel()
 	stop := context.AfterFunc(ctx, func() { _ = plain.Close() })
 	c, err := t.greet(tls.Client(plain, config))
 	if inTime := stop(); !inTime {

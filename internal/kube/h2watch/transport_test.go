@@ -3,6 +3,7 @@ package h2watch_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -33,17 +34,24 @@ type fixture struct {
 	transport *h2watch.Transport
 	like      *http.Transport
 	dials     atomic.Int32
+	reads     atomic.Int32
 	frozen    atomic.Bool // nothing that the server sends arrives
 }
 
+// freezing has no deadlines, like a tunnel through SSH.
 type freezing struct {
 	net.Conn
-	frozen *atomic.Bool
+	of *fixture
 }
+
+func (freezing) SetDeadline(time.Time) error      { return errors.ErrUnsupported }
+func (freezing) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
+func (freezing) SetWriteDeadline(time.Time) error { return errors.ErrUnsupported }
 
 func (c freezing) Read(p []byte) (int, error) {
 	for {
-		if n, err := c.Conn.Read(p); err != nil || !c.frozen.Load() {
+		if n, err := c.Conn.Read(p); err != nil || !c.of.frozen.Load() {
+			c.of.reads.Add(1)
 			return n, err
 		}
 	}
@@ -61,7 +69,7 @@ func serve(t *testing.T, http2 bool, handler http.HandlerFunc) *fixture {
 	f.like.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		f.dials.Add(1)
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		return freezing{conn, &f.frozen}, err
+		return freezing{conn, f}, err
 	}
 	return f
 }
@@ -121,6 +129,33 @@ func TestHeadersAndStatusPassBothWaysAtAnySize(t *testing.T) {
 	}
 }
 
+func TestARequestGoesWhereAWrapperHasPointedIt(t *testing.T) {
+	f := serve(t, true, silent(nil, nil))
+	f.open("/")
+	other := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { w.Header().Set("Echo", r.Host) }))
+	other.EnableHTTP2 = true
+	other.StartTLS()
+	defer other.Close()
+	request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, other.URL, http.NoBody)
+	request.Host = "api.example.com"
+	response, err := f.transport.Send(request, f.like)
+	require.NoError(t, err)
+	require.NoError(t, response.Body.Close())
+	assert.Equal(t, request.Host, response.Header.Get("Echo"))
+}
+
+func TestOnlyTheRequestLimitsTheWaitForANameServer(t *testing.T) {
+	f := serve(t, true, silent(nil, nil))
+	dial := f.like.DialContext
+	f.like.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		_, limited := ctx.Deadline()
+		assert.False(t, limited)
+		return dial(ctx, network, address)
+	}
+	f.open("/")
+	assert.EqualValues(t, 1, f.dials.Load())
+}
+
 func TestIdleStreamsShareConnectionsAndHaveNoGoroutine(t *testing.T) {
 	texts := make(chan string)
 	f := serve(t, true, silent(texts, nil))
@@ -155,7 +190,7 @@ func TestIdleStreamsShareConnectionsAndHaveNoGoroutine(t *testing.T) {
 }
 
 func TestAStreamThatIsNotReadHoldsUpNoOtherAndLosesNothing(t *testing.T) {
-	content := make([]byte, 5<<20)
+	content := make([]byte, 9<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
 	f := serve(t, true, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(content) })
 	slow := f.open("/")
@@ -186,6 +221,13 @@ func TestCancellingEndsAStreamAtBothEndsAndFreesItsPlace(t *testing.T) {
 		require.NoError(t, f.open("/").Close())
 	}
 	assert.LessOrEqual(t, f.dials.Load(), int32(2))
+}
+
+func TestASilentConnectionLastsWhileItsPingsAreAnswered(t *testing.T) {
+	f := serve(t, true, silent(nil, nil))
+	body := f.open("/")
+	require.Eventually(t, func() bool { return f.reads.Load() > 40 }, time.Minute, 10*time.Millisecond) // twice as long as one may go unanswered
+	assert.False(t, body.Ready())
 }
 
 func TestABreakIsNeverTakenForTheEnd(t *testing.T) {
