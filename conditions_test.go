@@ -17,6 +17,7 @@ import (
 	"github.com/tenantry/tenantry/internal/extend"
 	"github.com/tenantry/tenantry/internal/testing/apirecord"
 	"github.com/tenantry/tenantry/internal/testing/clustertest"
+	"github.com/tenantry/tenantry/internal/testing/faults"
 )
 
 // awaitCondition waits for "status reason message", or for "" to mean none.
@@ -133,6 +134,22 @@ func TestARestartWritesOnlyToTenantsThatLeftMeanwhile(t *testing.T) {
 	f.awaitCondition(tenants[0], component(t), "")
 	require.NoError(t, stop())
 	assert.Equal(t, 1, f.requests.Count(apirecord.Request.IsWrite))
+}
+
+func TestSlowRestoreOfEtcdUndoesAConditionThatTheWatchNeverShowed(t *testing.T) {
+	t.Parallel()
+	env := clustertest.Own(t)
+	f := newFixture(t, env, readNamespaces, writeStatus).manage(tenantry.Options{Name: component(t), Conditions: true})
+	tenant := f.tenants.Create(t, 1)[0]
+	restore, err := env.Cluster.Backup(t.Context())
+	require.NoError(t, err)
+	f.faults.Inject(faults.Stall(0), faults.Watches, faults.First(1))
+	f.start()
+	f.awaitCondition(tenant, component(t), "True Active ")
+
+	require.NoError(t, restore(t.Context()))
+	f.faults.CutWatches()
+	f.awaitCondition(tenant, component(t), "True Active ")
 }
 
 func TestAConditionThatCannotBeWrittenBlocksNothing(t *testing.T) {

@@ -28,6 +28,9 @@ import (
 const (
 	writers      = 8
 	writeTimeout = 15 * time.Second
+	// watchLag bounds the wait for the watch to show a write. It never will if etcd was restored
+	// to just before it. A second write is harmless otherwise: it loses against the first.
+	watchLag = 30 * time.Second
 )
 
 var errUndone = errors.New("the condition keeps being undone, most likely by another process of this name with another selector or list")
@@ -66,7 +69,8 @@ type write struct {
 	namespace string
 
 	busy     bool
-	from     string // the resourceVersion that the last write replaced or lost against
+	from     string    // the resourceVersion that the last write replaced or lost against
+	shownBy  time.Time // when to stop waiting for a later one
 	failures int
 	retryAt  time.Time
 }
@@ -127,8 +131,8 @@ func (w *Writer) visit(namespace string) time.Time {
 	state := w.writes[namespace]
 	switch {
 	case state != nil && state.busy:
-	case state != nil && state.from != "" && state.from == record.ResourceVersion:
-		// The watch has yet to show the result, and will bring us back.
+	case state != nil && state.from != "" && state.from == record.ResourceVersion && time.Now().Before(state.shownBy):
+		return state.shownBy // the watch has yet to show the result
 	case d.action == keep:
 		delete(w.writes, namespace)
 		return d.again
@@ -157,7 +161,7 @@ func (s *write) Run(*dispatch.Slot) {
 	w := s.writer
 	from, err := w.sync(s.namespace)
 	w.mu.Lock()
-	s.busy, s.from = false, from
+	s.busy, s.from, s.shownBy = false, from, time.Now().Add(watchLag)
 	s.failures++
 	if err == nil {
 		s.failures = 0
