@@ -5,9 +5,15 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"sync"
 
 	"golang.org/x/net/http2"
 )
+
+// blockSize has room for most events.
+const blockSize = 16 << 10
+
+var blocks = sync.Pool{New: func() any { return new([blockSize]byte) }}
 
 // A Body is a response's. It has one reader at a time, which need not wait in Read: see [Body.OnReady].
 type Body struct {
@@ -18,13 +24,20 @@ type Body struct {
 	// Guarded by the transport's lock.
 	owed     uint32         // bytes that were read, and that the server has not been told of
 	response *http.Response // from its arrival until it is handed over
+	framing  framing
 	data     []byte
-	err      error  // comes after data
-	wake     func() // must not block
+	block    *[blockSize]byte // where data began, until all of it is read
+	err      error            // comes after data
+	wake     func()           // must not block
 }
 
 func (b *Body) receive(f *http2.DataFrame) error {
+	if b.block == nil && len(f.Data()) > 0 {
+		b.block, _ = blocks.Get().(*[blockSize]byte)
+		b.data = b.block[:0]
+	}
 	b.data = append(b.data, f.Data()...)
+	b.framing.pass(f.Data())
 	b.owed += f.Length - uint32(len(f.Data())) // padding
 	if f.StreamEnded() {
 		b.err = cmp.Or(b.err, io.EOF)
@@ -35,7 +48,19 @@ func (b *Body) receive(f *http2.DataFrame) error {
 	return nil
 }
 
-func (b *Body) ready() bool { return len(b.data) > 0 || b.err != nil || b.response != nil }
+// empty drops the data, so that an idle stream holds no block.
+func (b *Body) empty() {
+	if b.block != nil {
+		blocks.Put(b.block)
+	}
+	b.data, b.block = nil, nil
+}
+
+// ready holds back the start of an event, up to a block. The server sends it in pieces of 4 kB,
+// and waking a thread for each costs more than reading it.
+func (b *Body) ready() bool {
+	return len(b.data) > min(b.framing.partial, blockSize) || b.err != nil || b.response != nil
+}
 
 func (b *Body) notify() {
 	if b.wake != nil && b.ready() {
@@ -86,7 +111,8 @@ func (b *Body) Read(p []byte) (n int, err error) {
 	n = copy(p, b.data)
 	b.data, b.owed, b.response = b.data[n:], b.owed+uint32(n), nil
 	if len(b.data) == 0 {
-		b.data, err = nil, b.err
+		b.empty()
+		err = b.err
 	}
 	var refund uint32
 	if b.owed >= window/2 && b.err == nil {
@@ -111,7 +137,8 @@ func (b *Body) abort(why error) {
 	var held, open bool
 	c.update(b.id, func(*Body) {
 		held, open = true, b.err == nil
-		b.data, b.err = nil, why
+		b.empty()
+		b.err = why
 		delete(c.streams, b.id)
 	})
 	if open {

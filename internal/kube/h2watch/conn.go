@@ -190,6 +190,7 @@ func (b *Body) receiveHeaders(f *http2.MetaHeadersFrame) {
 		for _, field := range f.RegularFields() {
 			b.response.Header.Add(field.Name, field.Value)
 		}
+		b.framing = framingOf(b.response.Header)
 	}
 	if f.StreamEnded() {
 		b.err = cmp.Or(b.err, io.EOF)
